@@ -1,0 +1,1 @@
+add_library(nuna_base STATIC plan.c status.c)

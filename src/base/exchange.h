@@ -1,0 +1,23 @@
+/* The slow, out-of-band channel between a communicator's ranks, for set-up. Every function here is
+ * collective, blocks, and has a deadline. */
+#ifndef NUNA_BASE_EXCHANGE_H
+#define NUNA_BASE_EXCHANGE_H
+
+#include "nunacoll.h"
+
+struct nuna_exchange {
+    int rank;
+    int nranks;
+    void *context;
+    nunacoll_result_t (*all_gather)(void *context, const void *mine, void *all, size_t bytes);
+    /* Each rank offers a descriptor, which stays its own, or -1. It gets a new close-on-exec one,
+     * or -1, for every rank, itself included. NULL if the ranks are not all on one machine. */
+    nunacoll_result_t (*share_fds)(void *context, int mine, int *all);
+};
+
+/* Call after each local step that can fail, with its status. If any rank failed, all return the
+ * lowest such rank's status and message. It is also a barrier. */
+nunacoll_result_t nuna_exchange_agree(const struct nuna_exchange *exchange,
+                                      nunacoll_result_t status);
+
+#endif

@@ -1,0 +1,52 @@
+/* Every NUNACOLL_* setting. One table in settings.c drives parsing, help and warnings. */
+#ifndef NUNA_BASE_SETTINGS_H
+#define NUNA_BASE_SETTINGS_H
+
+#include <stdbool.h>
+#include <stdio.h>
+
+#include "base/plan.h"
+
+enum nuna_switch { NUNA_AUTO, NUNA_OFF, NUNA_ON };
+
+enum { NUNA_PATH_BYTES = 512 };
+
+struct nuna_settings {
+    nunacoll_backend_t backend;    /* BACKEND */
+    int device;                    /* from the config alone */
+    double timeout_seconds;        /* TIMEOUT, 600; for calls and for init */
+    enum nuna_algorithm algorithm; /* ALGO; binds the collectives that have that algorithm */
+    enum nuna_switch placement;    /* PLACEMENT */
+    enum nuna_switch routing;      /* ROUTING */
+    enum nuna_switch multicast;    /* MULTICAST */
+    bool fast_math;                /* FAST_MATH */
+    bool invariant;                /* INVARIANT */
+    bool dependent_launch;         /* PDL, on */
+    bool simd;                     /* SIMD, on; off takes the portable CPU kernels */
+    uint64_t slot_bytes;           /* SLOT_BYTES; caps slots, so small calls take several chunks */
+    uint64_t max_roles;            /* MAX_ROLES; 0 for no cap */
+    uint64_t first_call;           /* FIRST_CALL, 1; where call numbers start */
+    char machine[NUNA_PATH_BYTES]; /* MACHINE; a file or preset to trust in place of the probe */
+
+    /* Read by the shim alone. */
+    bool disable;            /* DISABLE */
+    bool strict;             /* STRICT */
+    bool stats;              /* STATS */
+    uint64_t verify;         /* VERIFY */
+    uint64_t shim_max_bytes; /* SHIM_MAX_BYTES; 0 leaves the choice to the shim */
+};
+
+void nuna_settings_default(struct nuna_settings *settings);
+
+/* Defaults, then the environment, then `config`, which may be NULL. Warns once about misspelt
+ * variables. */
+nunacoll_result_t nuna_settings_load(struct nuna_settings *settings,
+                                     const nunacoll_config_t *config);
+
+/* Writes the reference for all settings, as a Markdown table. */
+void nuna_settings_print_reference(FILE *out);
+
+/* Reads a byte count such as 4096, 16K, 2M or 1G. */
+nunacoll_result_t nuna_parse_size(const char *text, uint64_t *bytes);
+
+#endif

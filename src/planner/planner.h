@@ -1,0 +1,31 @@
+/* Lists candidates, routes and places each, costs them, and keeps the best. Pure: ranks that pass
+ * the same request get schedules that fit together. */
+#ifndef NUNA_PLANNER_PLANNER_H
+#define NUNA_PLANNER_PLANNER_H
+
+#include "base/plan.h"
+#include "base/settings.h"
+#include "topology/machine.h"
+
+struct nuna_plan_request {
+    const struct nuna_machine *machine;  /* one device for each rank */
+    const struct nuna_scratch_map *maps; /* one for each rank, or NULL if nothing was probed */
+    const struct nuna_settings *settings;
+    bool placement;
+    bool routing;
+};
+
+/* Known before the probe: depends on links, ranks and settings, and on nothing that is measured. A
+ * multiple of 2 MiB. Fails if some pair of ranks has neither a link nor a relay. */
+nunacoll_result_t nuna_scratch_bytes(const struct nuna_machine *machine,
+                                     const struct nuna_settings *settings, uint64_t *bytes);
+
+nunacoll_result_t nuna_schedule_make(const struct nuna_plan_request *request, int rank,
+                                     struct nuna_schedule **schedule);
+
+/* Covers what all ranks must agree on. */
+uint64_t nuna_schedule_digest(const struct nuna_schedule *schedule);
+
+void nuna_schedule_free(struct nuna_schedule *schedule);
+
+#endif
