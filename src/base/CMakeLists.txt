@@ -1,1 +1,2 @@
-add_library(nuna_base STATIC plan.c status.c)
+add_library(nuna_base STATIC call.c exchange.c log.c plan.c settings.c status.c)
+target_link_libraries(nuna_base PUBLIC Threads::Threads)

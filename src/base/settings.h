@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 
+#include "base/log.h"
 #include "base/plan.h"
 
 enum nuna_switch { NUNA_AUTO, NUNA_OFF, NUNA_ON };
@@ -27,6 +28,7 @@ struct nuna_settings {
     uint64_t max_roles;            /* MAX_ROLES; 0 for no cap */
     uint64_t first_call;           /* FIRST_CALL, 1; where call numbers start */
     char machine[NUNA_PATH_BYTES]; /* MACHINE; a file or preset to trust in place of the probe */
+    enum nuna_log_level log;       /* LOG, warn */
 
     /* Read by the shim alone. */
     bool disable;            /* DISABLE */
@@ -42,6 +44,13 @@ void nuna_settings_default(struct nuna_settings *settings);
  * variables. */
 nunacoll_result_t nuna_settings_load(struct nuna_settings *settings,
                                      const nunacoll_config_t *config);
+
+/* Applies a list such as "ALGO=two-shot,LOG=info". */
+nunacoll_result_t nuna_settings_apply(struct nuna_settings *settings, const char *list);
+
+/* Fails, naming the setting, if two ranks differ in one that shapes plans. */
+nunacoll_result_t nuna_settings_compare(const struct nuna_settings *first, int first_rank,
+                                        const struct nuna_settings *second, int second_rank);
 
 /* Writes the reference for all settings, as a Markdown table. */
 void nuna_settings_print_reference(FILE *out);
