@@ -1,1 +1,18 @@
-add_library(nuna_topology INTERFACE)
+# Presets are compiled in, so that their names work wherever the library is.
+file(GLOB preset_files CONFIGURE_DEPENDS machines/*.json)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${preset_files})
+set(preset_table "")
+foreach(preset_file ${preset_files})
+  cmake_path(GET preset_file STEM preset)
+  file(READ ${preset_file} digits HEX)
+  string(REGEX REPLACE "(..)" "\\\\x\\1" escaped ${digits})
+  string(APPEND preset_table "{\"${preset}\", \"${escaped}\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT presets.inc CONTENT "@preset_table@" @ONLY)
+
+add_library(nuna_topology STATIC
+  chip.c fields.c file.c format_read.c format_write.c host.c host_probe.c live.c machine.c
+  presets.c)
+target_include_directories(nuna_topology PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(nuna_topology PUBLIC nuna_base PkgConfig::jansson PkgConfig::hwloc
+                      Threads::Threads m)

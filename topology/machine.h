@@ -52,6 +52,11 @@ struct nuna_locality {
     enum nuna_provenance provenance;
 };
 
+/* One domain, with nothing known about it. */
+void nuna_locality_init(struct nuna_locality *locality);
+
+int nuna_locality_count_sms(const struct nuna_locality *locality, int domain);
+
 enum nuna_endpoint_kind { NUNA_ENDPOINT_GPU, NUNA_ENDPOINT_SWITCH, NUNA_ENDPOINT_OTHER };
 
 /* The far end of one active NVLink. */
@@ -218,6 +223,7 @@ const char *nuna_preset_name(int index);
 /* The number of pairs of devices with a link of this kind. */
 int nuna_machine_count_pairs(const struct nuna_machine *machine, enum nuna_link_kind kind);
 
+/* These return NULL past the last value. */
 const char *nuna_link_kind_name(enum nuna_link_kind kind);
 const char *nuna_provenance_name(enum nuna_provenance provenance);
 

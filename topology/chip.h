@@ -1,0 +1,36 @@
+/* Laying out a chip, and choosing one for a GPU. */
+#ifndef NUNA_TOPOLOGY_CHIP_H
+#define NUNA_TOPOLOGY_CHIP_H
+
+#include "topology/machine.h"
+
+/* The one table of a chip's figures, which drives reading, writing and printing. */
+struct nuna_figure_field {
+    const char *name;
+    size_t offset;
+    double minimum;
+};
+enum { NUNA_FIGURE_COUNT = 14 };
+extern const struct nuna_figure_field nuna_figure_fields[NUNA_FIGURE_COUNT];
+
+static inline struct nuna_figure *nuna_chip_figure(const struct nuna_chip *chip, int field)
+{
+    return (struct nuna_figure *)((const char *)chip + nuna_figure_fields[field].offset);
+}
+
+/* The domain whose region holds the node, or NUNA_UNKNOWN. */
+int nuna_chip_domain_at(const struct nuna_chip *chip, int x, int y);
+
+/* From the regions: sets sm_count, each SM's site, and the domains of stacks and ports. */
+void nuna_chip_lay_out(struct nuna_chip *chip);
+
+/* Gives an unprobed GPU the domains and latencies that the chip implies. */
+void nuna_chip_describe_device(const struct nuna_chip *chip, struct nuna_device *device);
+
+/* Gives the machine the chip of the preset that is most like its first GPU, with a note. */
+nunacoll_result_t nuna_machine_borrow_chip(struct nuna_machine *machine);
+
+/* Reshapes a borrowed chip to what is known of a live GPU. */
+void nuna_chip_fit(struct nuna_chip *chip, const struct nuna_device *device);
+
+#endif

@@ -1,0 +1,90 @@
+#include "topology/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/status.h"
+
+/* Returns 0 or an errno value; EFBIG past the limit. */
+static int read_stream(FILE *file, char **text, size_t *size)
+{
+    struct stat status;
+    bool regular = fstat(fileno(file), &status) == 0 && S_ISREG(status.st_mode);
+    if (regular && status.st_size > NUNA_FILE_BYTES_MAX)
+        return EFBIG;
+    /* Pages that are never touched cost nothing, and a pipe does not tell its size. */
+    char *bytes = malloc(NUNA_FILE_BYTES_MAX + 1);
+    if (!bytes)
+        return ENOMEM;
+    *size = fread(bytes, 1, NUNA_FILE_BYTES_MAX + 1, file);
+    int error = ferror(file) ? errno : *size > NUNA_FILE_BYTES_MAX ? EFBIG : 0;
+    if (error) {
+        free(bytes);
+        return error;
+    }
+    bytes[*size] = 0;
+    *text = bytes;
+    return 0;
+}
+
+nunacoll_result_t nuna_read_file(const char *path, char **text, size_t *size)
+{
+    *text = NULL;
+    *size = 0;
+    bool standard_input = strcmp(path, "-") == 0;
+    FILE *file = standard_input ? stdin : fopen(path, "rbe");
+    int error = file ? read_stream(file, text, size) : errno;
+    if (file && !standard_input)
+        fclose(file);
+    if (error == EFBIG)
+        return nuna_fail(NUNACOLL_INVALID_ARGUMENT, "%s: larger than the limit of %d MiB", path,
+                         NUNA_FILE_BYTES_MAX >> 20);
+    if (!*text)
+        return nuna_fail(NUNACOLL_INVALID_ARGUMENT, "%s: %s", path, strerror(error));
+    return NUNACOLL_SUCCESS;
+}
+
+static int write_and_close(int descriptor, const char *text)
+{
+    int error = dprintf(descriptor, "%s\n", text) < 0 ? errno : 0;
+    if (close(descriptor) != 0 && !error)
+        error = errno;
+    return error;
+}
+
+int nuna_replace_file(const char *path, const char *text, mode_t mode)
+{
+    /* Renaming would destroy a device or a pipe, and it has no contents to protect. */
+    struct stat status;
+    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) {
+        int descriptor = open(path, O_WRONLY | O_CLOEXEC);
+        return descriptor < 0 ? errno : write_and_close(descriptor, text);
+    }
+    char resolved[PATH_MAX];
+    if (realpath(path, resolved))
+        path = resolved;
+    uint64_t salt;
+    char draft[PATH_MAX];
+    if (getrandom(&salt, sizeof salt, 0) != sizeof salt)
+        return errno;
+    if (snprintf(draft, sizeof draft, "%s.%016" PRIx64, path, salt) >= (int)sizeof draft)
+        return ENAMETOOLONG;
+    int descriptor = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    if (descriptor < 0)
+        return errno;
+    int error = write_and_close(descriptor, text);
+    if (!error && rename(draft, path) != 0)
+        error = errno;
+    if (error)
+        unlink(draft);
+    return error;
+}
