@@ -71,6 +71,7 @@ struct nuna_backend {
 };
 
 extern const struct nuna_backend nuna_host_backend;
+extern const struct nuna_backend nuna_cuda_backend;
 
 /* Finds the back end for `wanted`. AUTO gives cuda if there is a GPU and host if there is none; a
  * GPU that is present but unusable is an error. */

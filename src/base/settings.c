@@ -77,6 +77,8 @@ static const struct setting table[] = {
      .help = "Forces an algorithm on the collectives that have it."},
     {FIELD(PDL, dependent_launch, FLAG), .initial = "on",
      .help = "Programmatic dependent launch, on sm_90 and later."},
+    {FIELD(L2_HINTS, l2_hints, FLAG), .initial = "off",
+     .help = "Asks the GPU's L2 to keep scratch and to evict user data first."},
     {FIELD(SIMD, simd, FLAG), .initial = "on", .help = "`off` takes the portable CPU kernels."},
     {FIELD(SLOT_BYTES, slot_bytes, SIZE), .most = UINT64_MAX, .initial = "0", .shared = true,
      .help = "Caps each slot of scratch, so that small calls take several chunks. 0 for no cap."},

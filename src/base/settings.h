@@ -23,6 +23,7 @@ struct nuna_settings {
     bool fast_math;                /* FAST_MATH */
     bool invariant;                /* INVARIANT */
     bool dependent_launch;         /* PDL, on */
+    bool l2_hints;                 /* L2_HINTS */
     bool simd;                     /* SIMD, on; off takes the portable CPU kernels */
     uint64_t slot_bytes;           /* SLOT_BYTES; caps slots, so small calls take several chunks */
     uint64_t max_roles;            /* MAX_ROLES; 0 for no cap */

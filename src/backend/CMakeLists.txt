@@ -1,0 +1,5 @@
+add_library(nuna_backend STATIC choose.c)
+target_link_libraries(nuna_backend PUBLIC nuna_base)
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/host/CMakeLists.txt)
+  target_link_libraries(nuna_backend PUBLIC nuna_backend_host)
+endif()

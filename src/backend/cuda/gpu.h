@@ -1,0 +1,35 @@
+/* One GPU, through its primary context, which the CUDA runtime and so the caller share. */
+#ifndef NUNA_BACKEND_CUDA_GPU_H
+#define NUNA_BACKEND_CUDA_GPU_H
+
+#include "backend/cuda/driver.h"
+#include "topology/machine.h"
+
+struct nuna_gpu {
+    int ordinal;
+    CUdevice device;
+    CUcontext context;
+    CUstream stream; /* non-blocking, for set-up work */
+    int compute_capability;
+    int sm_count;
+};
+
+/* Needs a loaded driver. Leaves nothing to close on failure. */
+nunacoll_result_t nuna_gpu_open(int ordinal, struct nuna_gpu *gpu);
+void nuna_gpu_close(struct nuna_gpu *gpu);
+
+/* Makes the GPU current, and lets set-up calls run beside another thread's stream capture. */
+struct nuna_gpu_scope {
+    CUstreamCaptureMode capture_mode;
+};
+
+nunacoll_result_t nuna_gpu_enter(const struct nuna_gpu *gpu, struct nuna_gpu_scope *scope);
+void nuna_gpu_leave(struct nuna_gpu_scope *scope);
+
+/* What the driver knows: all but the locality, the NVLinks and the fabric. */
+nunacoll_result_t nuna_gpu_describe(int ordinal, struct nuna_device *device);
+
+/* The calling thread's current device, or 0. */
+int nuna_gpu_current(void);
+
+#endif

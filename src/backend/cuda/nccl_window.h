@@ -1,0 +1,17 @@
+/* Peer memory through NCCL's symmetric windows and device API. */
+#ifndef NUNA_BACKEND_CUDA_NCCL_WINDOW_H
+#define NUNA_BACKEND_CUDA_NCCL_WINDOW_H
+
+#include "backend/cuda/symmetric.h"
+
+struct nuna_nccl_source;
+
+/* Collective, with the GPU's context current. Gives NUNACOLL_UNSUPPORTED on all ranks if windows
+ * cannot be had; the back end then falls back to its own mapping, as it does if the mapper's first
+ * `map` gives that. `gpu` and `exchange` must outlive the mapper. */
+nunacoll_result_t nuna_nccl_mapper_open(const struct nuna_nccl_source *source,
+                                        const struct nuna_gpu *gpu,
+                                        const struct nuna_exchange *exchange,
+                                        struct nuna_mapper *mapper);
+
+#endif

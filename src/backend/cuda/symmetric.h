@@ -1,0 +1,46 @@
+/* Memory that every rank allocates and its peers can reach. A mapper makes it, through the driver's
+ * VMM or through NCCL's windows. Its functions are called with the GPU's context current. */
+#ifndef NUNA_BACKEND_CUDA_SYMMETRIC_H
+#define NUNA_BACKEND_CUDA_SYMMETRIC_H
+
+#include "backend/cuda/gpu.h"
+#include "base/exchange.h"
+
+struct nuna_memory {
+    CUdeviceptr address;
+    size_t bytes;              /* at least what was asked for */
+    unsigned long long handle; /* the mapper's own */
+};
+
+struct nuna_mapping {
+    CUdeviceptr ranks[NUNACOLL_MAX_RANKS]; /* this rank's too; 0 for a peer with no link */
+    CUdeviceptr multicast;                 /* 0 on all ranks, or on none */
+    void *state;                           /* the mapper's own */
+};
+
+struct nuna_mapper {
+    const char *name; /* "vmm" or "nccl-window" */
+    void *context;
+
+    /* Local. */
+    nunacoll_result_t (*allocate)(void *context, size_t bytes, struct nuna_memory *memory);
+    void (*release)(void *context, struct nuna_memory *memory);
+
+    /* Collective, over the first `bytes` of each rank's memory. All ranks fail together, with
+     * nothing to unmap. `multicast` is equal on all ranks, and is a wish: failing to get it is no
+     * error. */
+    nunacoll_result_t (*map)(void *context, const struct nuna_memory *memory, size_t bytes,
+                             bool multicast, struct nuna_mapping *mapping);
+
+    /* Local: must not wait for peers, which may be dead. */
+    void (*unmap)(void *context, struct nuna_mapping *mapping);
+    void (*close)(void *context);
+};
+
+/* Local. `gpu` and `exchange` must outlive the mapper. */
+nunacoll_result_t nuna_vmm_mapper_open(const struct nuna_gpu *gpu,
+                                       const struct nuna_exchange *exchange,
+                                       const struct nuna_machine *machine,
+                                       struct nuna_mapper *mapper);
+
+#endif
