@@ -88,7 +88,7 @@ int nuna_field_choice(struct nuna_fields *fields, const json_t *object, const ch
                       const char *(*names)(int), const char *fallback)
 {
     const char *text = nuna_field_text(fields, object, key, fallback);
-    char choices[128] = "";
+    char choices[192] = "";
     for (int i = 0; names(i); i++) {
         if (strcmp(text, names(i)) == 0)
             return i;

@@ -9,7 +9,7 @@
 
 struct nuna_fields {
     char where[48]; /* the object being read, such as "devices[3]" */
-    char fault[256];
+    char fault[384];
 };
 
 #define NUNA_REQUIRED NAN /* as a fallback: the member must be there */

@@ -31,6 +31,21 @@ static const char *kind_names(int index)
     return index == NUNA_DEVICE_GPU ? "gpu" : index == NUNA_DEVICE_CPU ? "cpu" : NULL;
 }
 
+static const char *verdict_names(int index)
+{
+    return nuna_verdict_name((enum nuna_verdict)index);
+}
+
+static const char *collective_names(int index)
+{
+    return index < NUNA_COLLECTIVES ? nuna_collective_name((nunacoll_collective_t)index) : NULL;
+}
+
+static const char *algorithm_names(int index)
+{
+    return index < NUNA_ALGORITHMS ? nuna_algorithm_name((enum nuna_algorithm)index) : NULL;
+}
+
 static enum nuna_provenance read_provenance(struct nuna_fields *fields, const json_t *object)
 {
     return nuna_field_choice(fields, object, "provenance", provenance_names, "assumed");
@@ -313,6 +328,28 @@ static void read_links(struct nuna_fields *fields, const json_t *json, struct nu
     }
 }
 
+static void read_tuning(struct nuna_fields *fields, const json_t *json, struct nuna_tuning *tuning)
+{
+    nuna_fields_enter(fields, "tuning");
+    tuning->l2_hints = nuna_field_choice(fields, json, "l2_hints", verdict_names, "untried");
+    const json_t *list = nuna_field_array(fields, json, "choices", 0, NUNA_TUNED_CHOICES_MAX);
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *entry = json_array_get(list, i);
+        struct nuna_tuned_choice *choice = &tuning->choices[tuning->count++];
+        nuna_fields_enter(fields, "tuning.choices[%zu]", i);
+        choice->collective = nuna_field_choice(fields, entry, "collective", collective_names, NULL);
+        choice->ranks =
+            nuna_field_integer(fields, entry, "ranks", 1, NUNACOLL_MAX_RANKS, NUNA_REQUIRED);
+        long least = nuna_field_integer(fields, entry, "min_bytes", 0, NUNA_TUNED_BYTES_MAX, 0);
+        choice->min_bytes = least;
+        choice->max_bytes = /* -1 becomes UINT64_MAX */
+            nuna_field_integer(fields, entry, "max_bytes", least, NUNA_TUNED_BYTES_MAX, -1);
+        choice->algorithm = nuna_field_choice(fields, entry, "algorithm", algorithm_names, NULL);
+        choice->role_count = nuna_field_integer(fields, entry, "blocks", 1, NUNA_MAX_ROLES, 0);
+        choice->us = nuna_field_number(fields, entry, "us", 0, 1e12, 0);
+    }
+}
+
 static void read_header(struct nuna_fields *fields, const json_t *root)
 {
     const char *format = json_string_value(json_object_get(root, "format"));
@@ -333,6 +370,7 @@ static nunacoll_result_t read_machine(struct nuna_fields *fields, const json_t *
     const char *name = nuna_field_text(fields, root, "name", "unnamed");
     const json_t *notes = nuna_field_array(fields, root, "notes", 0, NUNA_NOTES_MAX);
     const json_t *links = nuna_field_object(fields, root, "links", false);
+    const json_t *tuning = nuna_field_object(fields, root, "tuning", false);
     const json_t *devices = nuna_field_array(fields, root, "devices", 1, NUNA_MACHINE_DEVICES_MAX);
     int count = count_devices(fields, devices);
     if (!nuna_fields_ok(fields))
@@ -351,6 +389,7 @@ static nunacoll_result_t read_machine(struct nuna_fields *fields, const json_t *
     NUNA_TRY(find_chip(fields, root, &made->chip));
     read_devices(fields, devices, made);
     read_links(fields, links, made);
+    read_tuning(fields, tuning, &made->tuning);
     return NUNACOLL_SUCCESS;
 }
 

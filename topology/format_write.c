@@ -205,6 +205,24 @@ static json_t *write_links(const struct nuna_machine *machine)
     return json;
 }
 
+static json_t *write_tuning(const struct nuna_tuning *tuning)
+{
+    json_t *choices = json_array();
+    for (int i = 0; i < tuning->count; i++) {
+        const struct nuna_tuned_choice *choice = &tuning->choices[i];
+        json_t *json =
+            json_pack("{sssisI}", "collective", nuna_collective_name(choice->collective), "ranks",
+                      choice->ranks, "min_bytes", (json_int_t)choice->min_bytes);
+        if (choice->max_bytes <= NUNA_TUNED_BYTES_MAX)
+            set(&json, "max_bytes", json_integer((json_int_t)choice->max_bytes));
+        set_text(&json, "algorithm", nuna_algorithm_name(choice->algorithm));
+        set_unless(&json, "blocks", choice->role_count, 0);
+        set(&json, "us", json_real(choice->us));
+        append(&choices, json);
+    }
+    return json_pack("{ssso}", "l2_hints", nuna_verdict_name(tuning->l2_hints), "choices", choices);
+}
+
 json_t *nuna_machine_to_json(const struct nuna_machine *machine)
 {
     json_t *notes = json_array();
@@ -217,6 +235,8 @@ json_t *nuna_machine_to_json(const struct nuna_machine *machine)
         set(&json, "chip", write_chip(&machine->chip));
     set(&json, "devices", write_devices(machine));
     set(&json, "links", write_links(machine));
+    if (machine->tuning.count || machine->tuning.l2_hints != NUNA_UNTRIED)
+        set(&json, "tuning", write_tuning(&machine->tuning));
     return json;
 }
 

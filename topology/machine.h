@@ -11,6 +11,7 @@
 #include <stdint.h>
 
 #include "nunacoll.h"
+#include "topology/tuning.h"
 
 enum {
     NUNA_MACHINE_DEVICES_MAX = 1024,
@@ -192,6 +193,7 @@ struct nuna_machine {
     struct nuna_chip chip; /* the model of every GPU; a device's own domains are in its locality */
     int note_count;        /* sources, assumptions and warnings, for people */
     char notes[NUNA_NOTES_MAX][NUNA_NOTE_BYTES];
+    struct nuna_tuning tuning; /* empty until the benchmark has tuned this machine */
 };
 
 static inline struct nuna_link nuna_machine_link(const struct nuna_machine *machine, int a, int b)
