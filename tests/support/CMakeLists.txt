@@ -4,3 +4,8 @@ target_link_libraries(nuna_test_reference PUBLIC m)
 # Its users link the library themselves: the shared `nunacoll`, or the static `nuna_comm`.
 add_library(nuna_test_rig STATIC rig.c rig_work.c rig_host.c)
 target_link_libraries(nuna_test_rig PUBLIC nuna_test_harness nuna_test_reference)
+if(TARGET nuna_cuda_driver)
+  target_sources(nuna_test_rig PRIVATE rig_cuda.c)
+  target_compile_definitions(nuna_test_rig PUBLIC RIG_HAVE_CUDA)
+  target_link_libraries(nuna_test_rig PUBLIC nuna_cuda_driver)
+endif()

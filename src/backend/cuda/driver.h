@@ -81,6 +81,8 @@
 
 /* These are NULL on a driver that is older than their version. */
 #define NUNA_OPTIONAL_DRIVER_FUNCTIONS(X)                                                          \
+    X(MemGetInfo, 3020)                                                                            \
+    X(GraphUpload, 11010)                                                                          \
     X(StreamGetCaptureInfo, 12030)                                                                 \
     X(MulticastGetGranularity, 12010)                                                              \
     X(MulticastCreate, 12010)                                                                      \
