@@ -16,3 +16,8 @@ add_library(nuna_topology STATIC
 target_include_directories(nuna_topology PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(nuna_topology PUBLIC nuna_base PkgConfig::jansson PkgConfig::hwloc
                       Threads::Threads m)
+
+pkg_check_modules(libxml2 REQUIRED IMPORTED_TARGET GLOBAL libxml-2.0)
+add_library(nuna_importers STATIC
+  import/gpus.c import/hwloc.c import/import.c import/nccl.c import/smi.c import/text.c import/xml.c)
+target_link_libraries(nuna_importers PUBLIC nuna_topology PRIVATE PkgConfig::libxml2)
