@@ -1,0 +1,2 @@
+add_library(nuna_placement STATIC pages.c sides.c sites.c)
+target_link_libraries(nuna_placement PUBLIC nuna_topology)

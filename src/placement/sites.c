@@ -1,0 +1,59 @@
+/* Pinning roles to single SMs and stacks. */
+#include <math.h>
+
+#include "placement/placement.h"
+
+/* The farthest port sets the time, and the mean only breaks ties. */
+static double distance_ns(const struct nuna_chip *chip, struct nuna_site site, uint32_t ports)
+{
+    double worst = 0;
+    double sum = 0;
+    for (uint32_t left = ports; left; left &= left - 1) {
+        double ns = nuna_chip_travel_ns(chip, site, chip->ports[__builtin_ctz(left)]);
+        worst = ns > worst ? ns : worst;
+        sum += ns;
+    }
+    return worst + sum / (1024.0 * NUNA_PORTS_MAX);
+}
+
+static void pin_sms(const struct nuna_chip *chip, const uint32_t *domain_ports, int domain_count,
+                    uint32_t role_count, struct nuna_pin *pins)
+{
+    bool taken[NUNA_SM_IDS_MAX] = {false};
+    float ns[NUNA_SM_IDS_MAX];
+    for (int domain = 0; domain < domain_count && domain < (int)role_count; domain++) {
+        for (int sm = 0; sm < chip->sm_count; sm++)
+            ns[sm] = (float)distance_ns(chip, chip->sms[sm], domain_ports[domain]);
+        for (uint32_t role = domain; role < role_count; role += domain_count) {
+            int best = 0;
+            for (int sm = 1; sm < chip->sm_count; sm++)
+                if (!taken[sm] && (taken[best] || ns[sm] < ns[best]))
+                    best = sm;
+            taken[best] = true;
+            pins[role] = (struct nuna_pin){.sm = best, .stack = NUNA_UNKNOWN, .domain = domain};
+        }
+    }
+}
+
+void nuna_pin_roles(const struct nuna_chip *chip, const uint32_t *domain_ports, int domain_count,
+                    double role_bytes, uint32_t role_count, struct nuna_pin *pins)
+{
+    pin_sms(chip, domain_ports, domain_count, role_count, pins);
+    double capacity = nuna_stack_capacity(chip, role_bytes);
+    int used[NUNA_STACKS_MAX] = {0};
+    for (uint32_t role = 0; role < role_count; role++) {
+        struct nuna_pin *pin = &pins[role];
+        double best_ns = INFINITY;
+        for (int stack = 0; stack < chip->stack_count; stack++) {
+            /* Data comes in from the ports, and is then polled from the SM. */
+            double ns = distance_ns(chip, chip->stacks[stack], domain_ports[pin->domain]) +
+                        2 * nuna_chip_travel_ns(chip, chip->sms[pin->sm], chip->stacks[stack]);
+            if (used[stack] + 1 <= capacity && ns < best_ns) {
+                pin->stack = stack;
+                best_ns = ns;
+            }
+        }
+        if (pin->stack >= 0)
+            used[pin->stack]++;
+    }
+}

@@ -1,0 +1,229 @@
+#include "planner/cost.h"
+
+#include <math.h>
+
+/* The kernels' own parameters; the chip's are in the machine. docs/planning.md gives the source of
+ * each. None is fitted to a speed-up or to the published times that the model is checked against.
+ */
+static const double LAUNCH_NS = 1000;
+static const double BLOCK_BARRIER_NS = 30;
+static const double ATOMIC_NS = 2; /* between two atomics on one word */
+static const double PACKET_OVERHEAD = 1.25;
+static const double STORE_BYTES_PER_CYCLE = 32;
+static const double LOAD_BYTES_PER_CYCLE = 64;
+static const double LOADS_IN_FLIGHT = 4; /* of one thread, from the caller's buffer */
+static const double POLLS_IN_FLIGHT = 8;
+/* A plan for a fused call serves every row length, so it is priced for long rows. */
+static const uint64_t ROW_BYTES = 16 << 10;
+
+struct setting {
+    const struct nuna_chip *chip;
+    const struct nuna_walk *walk;
+    double roles;      /* that have work */
+    double pass_bytes; /* that a block's threads move together */
+    double blow_up;    /* wire bytes for each byte of data */
+};
+
+/* One role's part in one trip across the links. Counts are in chunks. */
+struct shot {
+    double loaded, sent, received;
+};
+
+struct shot_time {
+    double network_ns; /* on the busiest shared resource */
+    double send_ns;    /* in the SM, loads included */
+    double read_ns;    /* once everything has landed */
+    double queue_ns;   /* that the last store waits behind others */
+    enum nuna_resource resource;
+};
+
+static double larger(double a, double b)
+{
+    return a > b ? a : b;
+}
+
+static double smaller(double a, double b)
+{
+    return a < b ? a : b;
+}
+
+static struct shot_time time_shot(const struct setting *setting, struct shot shot, double chunk)
+{
+    const struct nuna_walk *walk = setting->walk;
+    double cycle_ns = 1 / setting->chip->clock_ghz.value;
+    double window = nuna_sm_window_bytes(setting->chip);
+    double wire = chunk * setting->blow_up;
+    double out = wire * shot.sent;
+    double in = wire * shot.received;
+    double exchange_ns = out * walk->exchange.ns_per_byte;
+    double receive_ns = in * walk->receive.ns_per_byte;
+    double issue_ns = out / STORE_BYTES_PER_CYCLE * cycle_ns;
+    /* Past its window, an SM sends as fast as acknowledgements return. */
+    double stalled_ns = (out / window - 1) * 2 * walk->store_mean_ns;
+    double load_rounds = ceil(chunk * shot.loaded / (setting->pass_bytes * LOADS_IN_FLIGHT));
+    double poll_rounds = ceil(wire / setting->pass_bytes) * ceil(shot.received / POLLS_IN_FLIGHT);
+
+    struct shot_time time = {
+        .network_ns = setting->roles * PACKET_OVERHEAD * larger(exchange_ns, receive_ns),
+        .send_ns = load_rounds * walk->input_ns + larger(issue_ns, stalled_ns),
+        .read_ns = poll_rounds * walk->poll_ns + in / LOAD_BYTES_PER_CYCLE * cycle_ns,
+        .resource = exchange_ns >= receive_ns ? walk->exchange.resource : walk->receive.resource,
+    };
+    if (out > 0)
+        time.queue_ns = larger(0, time.network_ns - issue_ns) * smaller(1, window / out);
+    return time;
+}
+
+/* Returns the number of shots. */
+static int list_shots(const struct nuna_job *job, const struct nuna_candidate *candidate,
+                      double ranks, struct shot shots[2])
+{
+    double peers = ranks - 1;
+    /* A multicast store comes back to its sender too. */
+    struct shot to_all = {0, candidate->multicast ? 1 : peers,
+                          candidate->multicast ? ranks : peers};
+    struct shot to_each = {ranks, peers, peers};
+    if (candidate->pattern == NUNA_ONE_SHOT) {
+        bool scatters =
+            job->collective == NUNACOLL_REDUCE_SCATTER || job->collective == NUNACOLL_ALL_TO_ALL;
+        shots[0] = scatters ? to_each : to_all;
+        shots[0].loaded = scatters ? ranks : 1;
+        if (job->collective == NUNACOLL_BROADCAST)
+            shots[0].received = smaller(1, peers);
+        return 1;
+    }
+    /* The switch reads every rank's piece, and returns one sum. */
+    shots[0] = candidate->pattern == NUNA_IN_SWITCH ? (struct shot){ranks, ranks, 1} : to_each;
+    shots[1] = to_all;
+    return 2;
+}
+
+/* A system fence waits for the acknowledgement of the slowest store. */
+static double fence_ns(const struct nuna_walk *walk)
+{
+    return BLOCK_BARRIER_NS + 2 * walk->store_max_ns;
+}
+
+static double flag_ns(const struct nuna_walk *walk)
+{
+    return walk->store_max_ns + walk->poll_ns;
+}
+
+static void note_load(struct nuna_estimate *estimate, double queue_ns, double network_ns,
+                      double role_ns, double total_ns, enum nuna_resource resource)
+{
+    estimate->store_mean_ns += queue_ns / 2;
+    estimate->store_max_ns += queue_ns;
+    if (2 * larger(network_ns, role_ns) < total_ns + LAUNCH_NS)
+        estimate->limit = NUNA_LATENCY;
+    else
+        estimate->limit = network_ns >= role_ns ? resource : NUNA_SMS;
+}
+
+/* From the start of the first input load. */
+static double time_through_slots(const struct nuna_study *study, const struct nuna_job *job,
+                                 struct setting setting, double slice,
+                                 struct nuna_candidate *candidate)
+{
+    const struct nuna_walk *walk = setting.walk;
+    const struct nuna_pool *pool = &study->scratch.pools[candidate->arrangement.pool];
+    struct nuna_layout layout;
+    layout.wire = pool->wire;
+    layout.slot_bytes = pool->stretch.unit_bytes;
+    setting.blow_up = pool->wire == NUNA_WIRE_LL ? 2 : 1;
+    double piece = candidate->pattern == NUNA_ONE_SHOT ? slice : slice / study->nranks;
+    double steps = larger(1, ceil(piece / nuna_chunk_bytes(&layout, candidate->pattern)));
+    double chunk = 16 * ceil(piece / steps / 16);
+
+    struct shot shots[2];
+    int shot_count = list_shots(job, candidate, study->nranks, shots);
+    bool bulk = pool->wire == NUNA_WIRE_BULK;
+    struct shot_time all = {0};
+    double step_ns = 0;
+    for (int i = 0; i < shot_count; i++) {
+        struct shot_time time = time_shot(&setting, shots[i], chunk);
+        /* Nothing leaves before the first load is back. */
+        double first_load_ns = shots[i].loaded > 0 ? walk->input_ns : 0;
+        step_ns += larger(first_load_ns + time.network_ns, time.send_ns) + time.read_ns +
+                   (bulk ? fence_ns(walk) + flag_ns(walk) : walk->store_max_ns);
+        all.network_ns += time.network_ns;
+        all.send_ns += time.send_ns + time.read_ns;
+        all.queue_ns = larger(all.queue_ns, time.queue_ns);
+        all.resource = time.resource;
+    }
+    if (candidate->pattern == NUNA_IN_SWITCH) {
+        /* The sum is a load, so the role waits out its round trip. */
+        double pull_ns =
+            ceil(chunk / (setting.pass_bytes * LOADS_IN_FLIGHT)) * 2 * walk->store_max_ns;
+        step_ns += pull_ns;
+        all.send_ns += pull_ns;
+    }
+    /* Bulk overlaps its flags' flight with the next step, but a role cannot overlap its fences. */
+    double role_ns = all.send_ns + (bulk ? shot_count * fence_ns(walk) : 0);
+    double further_ns =
+        bulk ? larger(all.network_ns, role_ns) : step_ns + fence_ns(walk) + flag_ns(walk);
+    double total_ns = step_ns + (steps - 1) * further_ns;
+    candidate->estimate.steps = (uint64_t)steps;
+    note_load(&candidate->estimate, all.queue_ns, steps * all.network_ns,
+              steps * all.send_ns + (steps - 1) * (role_ns - all.send_ns), total_ns, all.resource);
+    return total_ns;
+}
+
+/* Headers, then a stream of remote loads and stores, then one round of flags. */
+static double time_direct(const struct nuna_study *study, const struct nuna_job *job,
+                          struct setting setting, double slice, struct nuna_estimate *estimate)
+{
+    const struct nuna_walk *walk = setting.walk;
+    double peers = study->nranks - 1;
+    bool twice = job->collective == NUNACOLL_ALL_REDUCE;
+    double piece = twice ? slice / study->nranks : slice;
+    struct shot_time time = time_shot(&setting, (struct shot){0, peers, peers}, piece);
+    double network_ns = (twice ? 2 : 1) * time.network_ns;
+    double in_flight = smaller(nuna_sm_window_bytes(setting.chip),
+                               setting.pass_bytes * larger(LOADS_IN_FLIGHT, peers));
+    double role_ns = larger(1, ceil(piece * peers / in_flight)) * 2 * walk->store_max_ns;
+    if (twice)
+        role_ns += time.send_ns;
+    double total_ns = flag_ns(walk) + larger(network_ns + 2 * walk->store_max_ns, role_ns) +
+                      fence_ns(walk) + flag_ns(walk);
+    note_load(estimate, time.queue_ns, network_ns, role_ns, total_ns, time.resource);
+    return total_ns;
+}
+
+void nuna_estimate(struct nuna_study *study, const struct nuna_job *job,
+                   struct nuna_candidate *candidate)
+{
+    const struct nuna_walk *walk = nuna_walk(study, candidate->arrangement);
+    struct nuna_estimate *estimate = &candidate->estimate;
+    *estimate = (struct nuna_estimate){.store_mean_ns = walk->store_mean_ns,
+                                       .store_max_ns = walk->store_max_ns,
+                                       .steps = 1,
+                                       .limit = NUNA_LATENCY};
+    /* Every block makes one atomic. A block that knows its role loads its input meanwhile. */
+    double atomic_ns = walk->state_ns + walk->block_count * ATOMIC_NS;
+    double before_load_ns = walk->draws_tickets ? atomic_ns : larger(0, atomic_ns - walk->input_ns);
+    double ns = walk->input_ns + flag_ns(walk); /* the headers alone */
+
+    if (candidate->arrangement.role_count > 0 && job->bytes > 0) {
+        bool fused = job->collective == NUNACOLL_ALL_REDUCE_RMSNORM;
+        uint64_t grain = fused ? ROW_BYTES : NUNA_SLICE_GRAIN;
+        double slice =
+            smaller((double)nuna_slice_bytes(job->bytes, grain, candidate->arrangement.role_count),
+                    (double)job->bytes);
+        struct setting setting = {
+            .chip = &study->request.machine->chip,
+            .walk = walk,
+            .roles = (double)job->bytes / slice,
+            .pass_bytes = 16.0 * (fused ? NUNA_FUSED_THREADS : NUNA_ROLE_THREADS),
+            .blow_up = 1,
+        };
+        double data_ns = candidate->pattern == NUNA_DIRECT
+                             ? walk->input_ns + time_direct(study, job, setting, slice, estimate)
+                             : time_through_slots(study, job, setting, slice, candidate);
+        if (fused) /* each row sums its squares across the block, and is read again */
+            data_ns += ceil(slice / (double)grain) * (2 * BLOCK_BARRIER_NS + walk->input_ns);
+        ns = larger(ns, data_ns);
+    }
+    estimate->start_us = (LAUNCH_NS + before_load_ns + walk->input_ns) / 1000;
+    estimate->us = (LAUNCH_NS + before_load_ns + ns) / 1000;
+}

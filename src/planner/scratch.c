@@ -1,0 +1,142 @@
+#include "planner/scratch.h"
+
+#include "base/status.h"
+#include "placement/placement.h"
+
+enum {
+    KIB = 1 << 10,
+    MIB = 1 << 20,
+    ALLOCATION_GRAIN = 2 * MIB,
+    STRETCH_GRAIN = 64 * KIB, /* so that the smallest stretch has pages on both sides */
+    FEW_RANKS = 8,
+    /* Beyond this, 32 SMs cannot keep the links busy. */
+    WIDE_LINKS_GBS = 500,
+};
+
+/* What a pool would like, and the most it gets with few ranks and with many. Those whose pages are
+ * chosen come first and add up to less than the probe covers. */
+static const struct wish {
+    enum nuna_wire wire;
+    enum nuna_paging paging;
+    uint32_t slot_bytes, role_count;
+    uint32_t percent; /* of the memory in use that is set aside, to choose pages from */
+    uint32_t few_mib, many_mib;
+} wishes[NUNA_POOLS] = {
+    [NUNA_POOL_LL] = {NUNA_WIRE_LL, NUNA_PAGES_CHOSEN, 4 * KIB, 32, 200, 4, 9},
+    [NUNA_POOL_SENTINEL] = {NUNA_WIRE_SENTINEL, NUNA_PAGES_CHOSEN, 4 * KIB, 64, 200, 8, 9},
+    [NUNA_POOL_MULTICAST] = {NUNA_WIRE_SENTINEL, NUNA_PAGES_MATCHED, 4 * KIB, 32, 150, 3, 12},
+    [NUNA_POOL_WIDE_SENTINEL] = {NUNA_WIRE_SENTINEL, NUNA_PAGES_SPREAD, 32 * KIB, 32, 100, 16, 48},
+    [NUNA_POOL_BULK] = {NUNA_WIRE_BULK, NUNA_PAGES_SPREAD, 64 * KIB, 32, 100, 32, 152},
+};
+
+static uint64_t round_up(uint64_t bytes, uint64_t grain)
+{
+    return (bytes + grain - 1) / grain * grain;
+}
+
+static nunacoll_result_t find_max_roles(const struct nuna_machine *machine,
+                                        const struct nuna_settings *settings, uint32_t *max_roles)
+{
+    *max_roles = NUNA_MAX_ROLES;
+    if (settings->max_roles && settings->max_roles < *max_roles)
+        *max_roles = (uint32_t)settings->max_roles;
+    for (int rank = 0; rank < machine->device_count; rank++) {
+        struct nuna_sides sides;
+        nuna_find_sides(machine, rank, &sides);
+        if (sides.blocks < 2)
+            return nuna_fail(NUNACOLL_INVALID_USAGE,
+                             "rank %d needs 2 SMs to itself and has %d: too many ranks share its "
+                             "GPU, or it is too small",
+                             rank, sides.blocks);
+        if ((uint32_t)sides.blocks - 1 < *max_roles)
+            *max_roles = sides.blocks - 1;
+    }
+    return NUNACOLL_SUCCESS;
+}
+
+static uint64_t pool_bytes(const struct nuna_pool *pool, const struct wish *wish, int mailboxes)
+{
+    uint64_t used = 2ULL * mailboxes * pool->role_count * pool->stretch.unit_bytes;
+    return round_up(used * wish->percent / 100, STRETCH_GRAIN);
+}
+
+/* Gives up slot size down to a page, then roles, then the rest of the slot size. */
+static void shrink_to_budget(struct nuna_pool *pool, const struct wish *wish, int mailboxes,
+                             uint64_t budget)
+{
+    uint32_t *slot_bytes = &pool->stretch.unit_bytes;
+    while (pool_bytes(pool, wish, mailboxes) > budget) {
+        if (*slot_bytes <= NUNA_PROBED_PAGE_BYTES && pool->role_count > 1)
+            pool->role_count--;
+        else if (*slot_bytes > NUNA_MIN_SLOT_BYTES)
+            *slot_bytes /= 2;
+        else
+            break;
+    }
+    pool->stretch.bytes = (uint32_t)pool_bytes(pool, wish, mailboxes);
+}
+
+static void size_pool(const struct nuna_machine *machine, const struct nuna_settings *settings,
+                      const struct nuna_relays *relays, enum nuna_pool_id id,
+                      struct nuna_scratch *scratch)
+{
+    const struct wish *wish = &wishes[id];
+    struct nuna_pool *pool = &scratch->pools[id];
+    *pool = (struct nuna_pool){
+        .wire = wish->wire,
+        .paging = wish->paging,
+        .symmetric = wish->paging != NUNA_PAGES_CHOSEN && !relays->relayed_pairs,
+        .role_count = wish->role_count,
+        .stretch.unit_bytes = wish->slot_bytes,
+    };
+    if (id == NUNA_POOL_BULK &&
+        machine->chip.port_count * machine->chip.port_gbs.value > WIDE_LINKS_GBS) {
+        pool->role_count *= 2;
+        pool->stretch.unit_bytes /= 2;
+    }
+    if (pool->role_count > scratch->max_roles)
+        pool->role_count = scratch->max_roles;
+    if (wish->paging == NUNA_PAGES_MATCHED && (!pool->symmetric || settings->multicast == NUNA_OFF))
+        pool->role_count = 0;
+    while (settings->slot_bytes && pool->stretch.unit_bytes > settings->slot_bytes &&
+           pool->stretch.unit_bytes > NUNA_MIN_SLOT_BYTES)
+        pool->stretch.unit_bytes /= 2;
+    uint64_t mib = machine->device_count <= FEW_RANKS ? wish->few_mib : wish->many_mib;
+    shrink_to_budget(pool, wish, relays->most_held, mib * MIB);
+}
+
+/* Twice the room, since only half the pages are on the wanted side. */
+static struct nuna_stretch spare_stretch(uint32_t units, uint32_t unit_bytes)
+{
+    uint32_t bytes = (uint32_t)round_up(2ULL * units * unit_bytes, STRETCH_GRAIN);
+    return (struct nuna_stretch){.bytes = bytes, .unit_bytes = unit_bytes};
+}
+
+nunacoll_result_t nuna_divide_scratch(const struct nuna_machine *machine,
+                                      const struct nuna_settings *settings,
+                                      const struct nuna_relays *relays,
+                                      struct nuna_scratch *scratch)
+{
+    NUNA_TRY(find_max_roles(machine, settings, &scratch->max_roles));
+    uint32_t tables = 2; /* the state and the control role's */
+    for (int id = 0; id < NUNA_POOLS; id++) {
+        size_pool(machine, settings, relays, id, scratch);
+        tables += scratch->pools[id].role_count;
+    }
+    uint32_t table_bytes = NUNA_STATE_BYTES;
+    while (table_bytes < (uint32_t)machine->device_count * NUNA_TABLE_BYTES_PER_RANK)
+        table_bytes *= 2;
+    scratch->tables = spare_stretch(tables, table_bytes);
+    /* A hub that relays for dozens of ranks has no room to spare. */
+    bool hub = relays->most_held > 4 * NUNACOLL_MAX_RANKS;
+    scratch->control = spare_stretch((hub ? 1 : 2) * relays->most_held, NUNA_CONTROL_SLOT_BYTES);
+
+    scratch->control.offset = scratch->tables.bytes;
+    uint32_t end = scratch->control.offset + scratch->control.bytes;
+    for (int id = 0; id < NUNA_POOLS; id++) {
+        scratch->pools[id].stretch.offset = end;
+        end += scratch->pools[id].stretch.bytes;
+    }
+    scratch->bytes = round_up(end, ALLOCATION_GRAIN);
+    return NUNACOLL_SUCCESS;
+}

@@ -1,0 +1,169 @@
+#include "planner/walk.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/status.h"
+
+enum { EAST, WEST, SOUTH, NORTH, DIRECTIONS };
+
+struct nuna_walks {
+    /* One more than an index into `found`, or 0. */
+    uint16_t index[NUNA_POOLS + 1][NUNA_MAX_ROLES + 1][2][NUNA_GRANULARITIES_MAX];
+    int found_count;
+    struct nuna_walk found[1024];
+    struct nuna_footprint footprint;
+    size_t mesh_links;
+    double mesh_load[]; /* by node and direction */
+};
+
+nunacoll_result_t nuna_walks_open(const struct nuna_chip *chip, struct nuna_walks **walks)
+{
+    size_t mesh_links = (size_t)chip->columns * chip->rows * DIRECTIONS;
+    *walks = calloc(1, sizeof **walks + mesh_links * sizeof(double));
+    if (!*walks)
+        return nuna_fail(NUNACOLL_SYSTEM_ERROR, "out of memory while planning");
+    (*walks)->mesh_links = mesh_links;
+    return NUNACOLL_SUCCESS;
+}
+
+static double larger(double a, double b)
+{
+    return a > b ? a : b;
+}
+
+/* Packets go along x and then along y. Returns the heaviest load on the way. */
+static double load_mesh(const struct nuna_chip *chip, double *load, struct nuna_site from,
+                        struct nuna_site to, double share)
+{
+    double heaviest = 0;
+    int x = from.x;
+    int y = from.y;
+    while (x != to.x || y != to.y) {
+        int direction = x != to.x ? (x < to.x ? EAST : WEST) : (y < to.y ? SOUTH : NORTH);
+        double *link = &load[(y * chip->columns + x) * DIRECTIONS + direction];
+        *link += share;
+        heaviest = larger(heaviest, *link);
+        x += (direction == EAST) - (direction == WEST);
+        y += (direction == SOUTH) - (direction == NORTH);
+    }
+    return heaviest;
+}
+
+static void consider(struct nuna_bottleneck *bottleneck, enum nuna_resource resource,
+                     double ns_per_byte)
+{
+    /* The margin keeps rounding from naming the later of two equal limits. */
+    if (ns_per_byte > bottleneck->ns_per_byte * 1.0001)
+        *bottleneck = (struct nuna_bottleneck){resource, ns_per_byte};
+}
+
+static double round_trip_ns(const struct nuna_study *study, int sm, uint32_t stacks)
+{
+    const struct nuna_chip *chip = &study->request.machine->chip;
+    double worst = 0;
+    for (int stack = 0; stack < chip->stack_count; stack++)
+        if (stacks >> stack & 1)
+            worst = larger(worst, study->distances.sm_stack[sm][stack]);
+    return chip->sm_ns.value + 2 * worst + chip->memory_ns.value;
+}
+
+/* A store enters its receiver by the port of the same number as the one that it left by. Fills
+ * `arrivals` with each port's share of traffic to each stack. */
+static void walk_distances(const struct nuna_study *study, const struct nuna_footprint *footprint,
+                           double arrivals[NUNA_PORTS_MAX][NUNA_STACKS_MAX], struct nuna_walk *walk)
+{
+    const struct nuna_chip *chip = &study->request.machine->chip;
+    for (int i = 0; i < footprint->source_count; i++) {
+        const struct nuna_source *source = &footprint->sources[i];
+        double share =
+            source->share / __builtin_popcount(source->ports) / __builtin_popcount(source->stacks);
+        for (uint32_t ports = source->ports; ports; ports &= ports - 1)
+            for (uint32_t stacks = source->stacks; stacks; stacks &= stacks - 1) {
+                int port = __builtin_ctz(ports);
+                int stack = __builtin_ctz(stacks);
+                double ns = study->distances.sm_port[source->sm][port] +
+                            study->distances.port_stack[port][stack];
+                walk->store_mean_ns += share * ns;
+                walk->store_max_ns = larger(walk->store_max_ns, ns);
+                arrivals[port][stack] += share;
+            }
+        walk->poll_ns = larger(walk->poll_ns, round_trip_ns(study, source->sm, source->stacks));
+        walk->input_ns = larger(walk->input_ns, round_trip_ns(study, source->sm, UINT32_MAX));
+        walk->state_ns =
+            larger(walk->state_ns, round_trip_ns(study, source->sm, footprint->state_stacks));
+    }
+    double ends_ns = chip->sm_ns.value + chip->memory_ns.value;
+    walk->store_mean_ns += ends_ns + study->fabric.mean_ns;
+    walk->store_max_ns += ends_ns + study->fabric.worst_ns;
+}
+
+static void walk_loads(const struct nuna_study *study, const struct nuna_footprint *footprint,
+                       double arrivals[NUNA_PORTS_MAX][NUNA_STACKS_MAX], double least_port_share,
+                       struct nuna_walk *walk)
+{
+    const struct nuna_chip *chip = &study->request.machine->chip;
+    double *mesh = study->walks->mesh_load;
+    memset(mesh, 0, study->walks->mesh_links * sizeof *mesh);
+    double stack_shares[NUNA_STACKS_MAX] = {0};
+    double port_share = least_port_share;
+    double stack_share = 0;
+    double mesh_share = 0;
+    for (int port = 0; port < chip->port_count; port++) {
+        double through = 0;
+        for (int stack = 0; stack < chip->stack_count; stack++) {
+            double share = arrivals[port][stack];
+            through += share;
+            stack_shares[stack] += share;
+            stack_share = larger(stack_share, stack_shares[stack]);
+            mesh_share = larger(
+                mesh_share, load_mesh(chip, mesh, chip->ports[port], chip->stacks[stack], share));
+        }
+        port_share = larger(port_share, through);
+    }
+    consider(&walk->receive, NUNA_LINKS, study->fabric.ns_per_byte);
+    if (study->fabric.worst_ns > 0)
+        consider(&walk->receive, NUNA_PORTS, port_share / chip->port_gbs.value);
+    consider(&walk->receive, NUNA_MEMORY, stack_share / chip->stack_gbs.value);
+    consider(&walk->receive, NUNA_MESH, mesh_share / chip->mesh_link_gbs.value);
+
+    for (int i = 0; i < footprint->source_count; i++) {
+        const struct nuna_source *source = &footprint->sources[i];
+        double share = source->share / __builtin_popcount(source->ports);
+        for (uint32_t ports = source->ports; ports; ports &= ports - 1)
+            mesh_share = larger(mesh_share, load_mesh(chip, mesh, chip->sms[source->sm],
+                                                      chip->ports[__builtin_ctz(ports)], share));
+    }
+    walk->exchange = walk->receive;
+    consider(&walk->exchange, NUNA_MESH, mesh_share / chip->mesh_link_gbs.value);
+}
+
+const struct nuna_walk *nuna_walk(struct nuna_study *study, struct nuna_arrangement arrangement)
+{
+    struct nuna_walks *walks = study->walks;
+    uint16_t *index = &walks->index[arrangement.pool][arrangement.role_count][arrangement.pinned]
+                                   [arrangement.split];
+    if (*index)
+        return &walks->found[*index - 1];
+    if (walks->found_count == sizeof walks->found / sizeof *walks->found) {
+        memset(walks->index, 0, sizeof walks->index);
+        walks->found_count = 0;
+    }
+    struct nuna_walk *walk = &walks->found[walks->found_count++];
+    *index = (uint16_t)walks->found_count;
+
+    const struct nuna_footprint *footprint = &walks->footprint;
+    nuna_find_footprint(study, arrangement, &walks->footprint);
+    *walk = (struct nuna_walk){.block_count = footprint->block_count,
+                               .draws_tickets = footprint->draws_tickets};
+    double arrivals[NUNA_PORTS_MAX][NUNA_STACKS_MAX] = {{0}};
+    walk_distances(study, footprint, arrivals, walk);
+
+    /* Shares are averages, but a role is whole: the fullest domain has at least this many. */
+    uint32_t domains = study->splits[arrangement.split].count;
+    uint32_t fullest = (arrangement.role_count + domains - 1) / domains;
+    double least_port_share = (double)fullest * domains / larger(1, arrangement.role_count) /
+                              study->request.machine->chip.port_count;
+    walk_loads(study, footprint, arrivals, least_port_share, walk);
+    return walk;
+}

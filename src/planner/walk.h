@@ -1,0 +1,33 @@
+/* The spatial half of the cost model. Follows every transfer of a footprint from SM to port, over
+ * the link, and from port to stack, for its length and for the load it puts on each resource. */
+#ifndef NUNA_PLANNER_WALK_H
+#define NUNA_PLANNER_WALK_H
+
+#include "planner/footprint.h"
+
+enum nuna_resource { NUNA_LINKS, NUNA_PORTS, NUNA_MESH, NUNA_MEMORY, NUNA_SMS, NUNA_LATENCY };
+
+/* The busiest resource, and the time that it spends for each byte of a rank's traffic. */
+struct nuna_bottleneck {
+    enum nuna_resource resource;
+    double ns_per_byte;
+};
+
+/* Times are unloaded. Local round trips are the worst that any block sees. */
+struct nuna_walk {
+    double store_mean_ns, store_max_ns;
+    double poll_ns, input_ns, state_ns; /* to its slots, the caller's buffer and the call number */
+    struct nuna_bottleneck exchange;    /* when a byte comes in for each that goes out */
+    struct nuna_bottleneck receive;     /* when bytes only come in */
+    uint32_t block_count;
+    bool draws_tickets;
+};
+
+/* Remembers walks. One allocation, which the caller frees. */
+struct nuna_walks;
+nunacoll_result_t nuna_walks_open(const struct nuna_chip *chip, struct nuna_walks **walks);
+
+/* Good until the next call. */
+const struct nuna_walk *nuna_walk(struct nuna_study *study, struct nuna_arrangement arrangement);
+
+#endif

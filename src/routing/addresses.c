@@ -1,0 +1,39 @@
+/* Where the address picks the port, the only way to choose a path is to choose an address. */
+#include <math.h>
+
+#include "routing/routing.h"
+
+/* A smaller gain is within the probe's noise. */
+static const double LEAST_GAIN_NS = 4;
+
+/* The chance that the end's block is in this domain. */
+static double presence(struct nuna_route_end end, int domain)
+{
+    return end.domain < 0 ? 1.0 / end.locality->domain_count : end.domain == domain;
+}
+
+int nuna_route_address(const uint16_t remote_ns[NUNA_CHIP_DOMAINS_MAX][NUNA_CHIP_DOMAINS_MAX],
+                       struct nuna_route_end sender, struct nuna_route_end receiver)
+{
+    int best = NUNA_UNKNOWN;
+    double best_ns = INFINITY;
+    double worst_ns = 0;
+    for (int page = 0; page < receiver.locality->domain_count; page++) {
+        double near = presence(receiver, page);
+        double ns = near * receiver.locality->near_ns + (1 - near) * receiver.locality->far_ns;
+        for (int from = 0; from < sender.locality->domain_count; from++) {
+            double chance = presence(sender, from);
+            if (chance > 0 && remote_ns[from][page] == 0)
+                return NUNA_UNKNOWN;
+            ns += chance * remote_ns[from][page] / 2;
+        }
+        worst_ns = fmax(worst_ns, ns);
+        if (page == receiver.domain)
+            ns -= LEAST_GAIN_NS;
+        if (ns < best_ns) {
+            best = page;
+            best_ns = ns;
+        }
+    }
+    return worst_ns - best_ns > LEAST_GAIN_NS ? best : NUNA_UNKNOWN;
+}

@@ -1,0 +1,107 @@
+/* Links between GPUs, and relays where there is none. */
+#include <math.h>
+#include <string.h>
+
+#include "base/status.h"
+#include "routing/routing.h"
+
+static bool linked(const struct nuna_machine *machine, int a, int b)
+{
+    return nuna_machine_link(machine, a, b).kind != NUNA_LINK_NONE;
+}
+
+double nuna_link_ns(const struct nuna_machine *machine, int a, int b)
+{
+    const struct nuna_chip *chip = &machine->chip;
+    switch (nuna_machine_link(machine, a, b).kind) {
+    case NUNA_LINK_SAME_DEVICE:
+        return 0;
+    case NUNA_LINK_NVLINK:
+    case NUNA_LINK_XGMI:
+        return chip->link_ns.value;
+    case NUNA_LINK_SWITCHED:
+        return chip->link_ns.value + chip->switch_ns.value;
+    default:
+        return chip->pcie_ns.value;
+    }
+}
+
+double nuna_link_gbs(const struct nuna_machine *machine, int a, int b)
+{
+    const struct nuna_chip *chip = &machine->chip;
+    struct nuna_link link = nuna_machine_link(machine, a, b);
+    switch (link.kind) {
+    case NUNA_LINK_SAME_DEVICE:
+        return chip->stack_count * chip->stack_gbs.value;
+    case NUNA_LINK_NVLINK:
+    case NUNA_LINK_XGMI:
+        return (link.count ? link.count : 1) * chip->port_gbs.value;
+    case NUNA_LINK_SWITCHED:
+        return (link.count ? link.count : chip->port_count) * chip->port_gbs.value;
+    default:
+        return chip->pcie_gbs.value;
+    }
+}
+
+double nuna_route_ns(const struct nuna_machine *machine, const struct nuna_relays *relays,
+                     int sender, int receiver)
+{
+    int holder = relays->holder[sender][receiver];
+    return nuna_link_ns(machine, sender, holder) + 2 * nuna_link_ns(machine, holder, receiver);
+}
+
+/* What the relays chosen so far add to each link and each rank's memory. */
+struct load {
+    uint8_t flows[NUNACOLL_MAX_RANKS][NUNACOLL_MAX_RANKS];
+    int held[NUNACOLL_MAX_RANKS];
+};
+
+/* The common neighbour whose busier link would be least busy, or NUNA_UNKNOWN. */
+static int choose_relay(const struct nuna_machine *machine, const struct load *load, int sender,
+                        int receiver)
+{
+    int best = NUNA_UNKNOWN;
+    double best_ns = INFINITY;
+    for (int relay = 0; relay < machine->device_count; relay++) {
+        if (!linked(machine, sender, relay) || !linked(machine, relay, receiver))
+            continue;
+        /* Each link carries its own pair's flow, and would carry this one. */
+        double ns =
+            fmax((load->flows[sender][relay] + 2) / nuna_link_gbs(machine, sender, relay),
+                 (load->flows[relay][receiver] + 2) / nuna_link_gbs(machine, relay, receiver));
+        if (best < 0 || ns < best_ns || (ns == best_ns && load->held[relay] < load->held[best])) {
+            best = relay;
+            best_ns = ns;
+        }
+    }
+    return best;
+}
+
+nunacoll_result_t nuna_route_relays(const struct nuna_machine *machine, struct nuna_relays *relays)
+{
+    int nranks = machine->device_count;
+    if (nranks < 1 || nranks > NUNACOLL_MAX_RANKS)
+        return nuna_fail(NUNACOLL_INVALID_ARGUMENT, "plans are for 1 to %d ranks, not %d",
+                         NUNACOLL_MAX_RANKS, nranks);
+    struct load load = {0};
+    memset(relays, 0, sizeof *relays);
+    for (int sender = 0; sender < nranks; sender++)
+        for (int receiver = 0; receiver < nranks; receiver++) {
+            int holder = receiver;
+            if (!linked(machine, sender, receiver)) {
+                holder = choose_relay(machine, &load, sender, receiver);
+                if (holder < 0)
+                    return nuna_fail(NUNACOLL_INVALID_USAGE,
+                                     "the GPUs of ranks %d and %d cannot reach each other's "
+                                     "memory, and no third rank is linked to both",
+                                     sender, receiver);
+                load.flows[sender][holder]++;
+                load.flows[holder][receiver]++;
+                relays->relayed_pairs++;
+            }
+            relays->holder[sender][receiver] = (uint8_t)holder;
+            if (++load.held[holder] > relays->most_held)
+                relays->most_held = load.held[holder];
+        }
+    return NUNACOLL_SUCCESS;
+}

@@ -1,0 +1,69 @@
+/* The router: which way data goes. Pure functions of the machine. */
+#ifndef NUNA_ROUTING_ROUTING_H
+#define NUNA_ROUTING_ROUTING_H
+
+#include "topology/machine.h"
+
+/* ---- Between GPUs ---- */
+
+struct nuna_relays {
+    /* [sender][receiver]: whose memory holds the mailbox. The receiver's, unless they have no link.
+     */
+    uint8_t holder[NUNACOLL_MAX_RANKS][NUNACOLL_MAX_RANKS];
+    int relayed_pairs; /* ordered */
+    int most_held;     /* mailboxes in one rank's memory */
+};
+
+/* Depends on links alone. Fails if some pair has neither a link nor a common neighbour. */
+nunacoll_result_t nuna_route_relays(const struct nuna_machine *machine, struct nuna_relays *relays);
+
+/* Port to port, one way. */
+double nuna_link_ns(const struct nuna_machine *machine, int a, int b);
+double nuna_link_gbs(const struct nuna_machine *machine, int a, int b);
+
+/* From the sender's port until the data is in the receiver's GPU. A relay is read, so its second
+ * link counts twice. */
+double nuna_route_ns(const struct nuna_machine *machine, const struct nuna_relays *relays,
+                     int sender, int receiver);
+
+/* Each rank starts with the next one, so that no receiver is everybody's first. */
+void nuna_rotate_peers(int rank, int nranks, uint8_t *order);
+
+/* Farthest first, and otherwise in rotation. `map` is the rank's own, or NULL. Returns whether that
+ * differs from the rotation. */
+bool nuna_route_peers(const struct nuna_machine *machine, const struct nuna_relays *relays,
+                      const struct nuna_scratch_map *map, int rank, uint8_t *order);
+
+/* ---- Hashed ports: route by address ---- */
+
+/* One end of a transfer. `domain` is that of its block, or NUNA_UNKNOWN if it may land anywhere. */
+struct nuna_route_end {
+    const struct nuna_locality *locality;
+    int domain;
+};
+
+/* The domain of the receiver's memory with the least time to send and then poll, or NUNA_UNKNOWN if
+ * the round trips, by domain of SM and of page, are missing or favour none. */
+int nuna_route_address(const uint16_t remote_ns[NUNA_CHIP_DOMAINS_MAX][NUNA_CHIP_DOMAINS_MAX],
+                       struct nuna_route_end sender, struct nuna_route_end receiver);
+
+/* ---- Steerable ports: route by domain ---- */
+
+enum { NUNA_GRANULARITIES_MAX = 8, NUNA_ROUTING_DOMAINS_MAX = 12 };
+
+/* A split of the ports into equal groups of neighbours. */
+struct nuna_port_domains {
+    int count;
+    uint32_t ports[NUNA_ROUTING_DOMAINS_MAX]; /* a bit for each port */
+};
+
+/* Lists the splits that the hardware allows, coarsest first, and returns their number. The first is
+ * one domain, which is all that hashed ports offer. */
+int nuna_route_granularities(const struct nuna_chip *chip,
+                             struct nuna_port_domains splits[NUNA_GRANULARITIES_MAX]);
+
+/* The ports of the domain that is nearest to a site. */
+uint32_t nuna_route_ports(const struct nuna_chip *chip, const struct nuna_port_domains *split,
+                          struct nuna_site from);
+
+#endif
