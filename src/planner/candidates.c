@@ -78,8 +78,6 @@ static const char *refuse_form(const struct nuna_study *study, const struct nuna
         return "it takes only sums of fp16, bf16 and fp32";
     if (form->pattern == NUNA_DIRECT && !job->windowed)
         return "it needs buffers in registered windows";
-    if (form->pattern == NUNA_DIRECT && study->relays.relayed_pairs)
-        return "it needs a link between every pair of GPUs";
     return form->multicast ? refuse_multicast(study) : NULL;
 }
 
@@ -162,10 +160,12 @@ const char *nuna_best_of(struct nuna_study *study, const struct nuna_job *job,
     return search_forms(&(struct search){study, job, 0, best}, algorithm);
 }
 
-static const char *refuse_job(const struct nuna_job *job)
+static const char *refuse_job(const struct nuna_study *study, const struct nuna_job *job)
 {
     if (job->windowed && !is_among(job->collective, WINDOWED))
         return "this collective has no zero-copy form";
+    if (job->windowed && study->relays.relayed_pairs)
+        return "zero copy needs a link between every pair of GPUs";
     if (job->math == NUNA_FLOAT_SUM && !is_among(job->collective, REDUCING))
         return "this collective does not sum";
     if (job->math != NUNA_FLOAT_SUM && is_among(job->collective, FUSED))
@@ -177,7 +177,7 @@ const char *nuna_choose(struct nuna_study *study, const struct nuna_job *job,
                         struct nuna_candidate *choice)
 {
     *choice = (struct nuna_candidate){.algorithm = NUNA_ALGO_AUTO};
-    const char *refusal = refuse_job(job);
+    const char *refusal = refuse_job(study, job);
     if (refusal)
         return refusal;
     if (job->collective == NUNACOLL_BARRIER) {

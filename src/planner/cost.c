@@ -199,9 +199,8 @@ void nuna_estimate(struct nuna_study *study, const struct nuna_job *job,
                                        .store_max_ns = walk->store_max_ns,
                                        .steps = 1,
                                        .limit = NUNA_LATENCY};
-    /* Every block makes one atomic. A block that knows its role loads its input meanwhile. */
-    double atomic_ns = walk->state_ns + walk->block_count * ATOMIC_NS;
-    double before_load_ns = walk->draws_tickets ? atomic_ns : larger(0, atomic_ns - walk->input_ns);
+    /* The draw of tickets overlaps the kernel before, but each block lengthens it. */
+    double before_load_ns = walk->block_count * ATOMIC_NS;
     double ns = walk->input_ns + flag_ns(walk); /* the headers alone */
 
     if (candidate->arrangement.role_count > 0 && job->bytes > 0) {

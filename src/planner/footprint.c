@@ -61,7 +61,6 @@ static void place_by_side(const struct nuna_study *study, struct nuna_arrangemen
     struct nuna_claim claim;
     nuna_claim_by_side(sides, domains, role_count, &claim);
     footprint->block_count = claim.block_count;
-    footprint->draws_tickets = true;
 
     double home_share = 0;
     for (uint32_t role = 0; role < role_count; role++)
@@ -96,7 +95,6 @@ static void place_by_site(const struct nuna_study *study, struct nuna_arrangemen
             .stacks = placed ? 1U << pins[role].stack : stacks_in(chip, NUNA_UNKNOWN),
         };
     }
-    footprint->state_stacks = footprint->sources[0].stacks;
 }
 
 void nuna_find_footprint(const struct nuna_study *study, struct nuna_arrangement arrangement,
@@ -105,11 +103,8 @@ void nuna_find_footprint(const struct nuna_study *study, struct nuna_arrangement
     const struct nuna_chip *chip = &study->request.machine->chip;
     const struct nuna_sides *sides = &study->sides[0];
     bool has_sides = sides->home != sides->away && sides->domain_count == chip->domain_count;
-    bool state_is_home = study->request.placement && has_sides && !study->steerable;
     footprint->source_count = 0;
-    footprint->state_stacks = stacks_in(chip, state_is_home ? sides->home : NUNA_UNKNOWN);
     footprint->block_count = arrangement.role_count + 1;
-    footprint->draws_tickets = false;
     if (arrangement.pinned && study->steerable)
         place_by_site(study, arrangement, footprint);
     else if (arrangement.pinned && has_sides)

@@ -24,9 +24,7 @@ struct nuna_source {
 struct nuna_footprint {
     int source_count;
     struct nuna_source sources[NUNA_SM_IDS_MAX];
-    uint32_t state_stacks; /* where the call number may be */
     uint32_t block_count;
-    bool draws_tickets;
 };
 
 void nuna_find_footprint(const struct nuna_study *study, struct nuna_arrangement arrangement,

@@ -8,9 +8,6 @@
 #include "planner/host.h"
 #include "planner/slots.h"
 
-#pragma weak nuna_host_scratch_bytes
-#pragma weak nuna_host_schedule_fill
-
 enum { SMALLEST_CLASS_BYTES = 256, LARGEST_CLASS_BYTES = 128 << 20 };
 
 static bool is_host(const struct nuna_machine *machine)

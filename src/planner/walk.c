@@ -90,8 +90,6 @@ static void walk_distances(const struct nuna_study *study, const struct nuna_foo
             }
         walk->poll_ns = larger(walk->poll_ns, round_trip_ns(study, source->sm, source->stacks));
         walk->input_ns = larger(walk->input_ns, round_trip_ns(study, source->sm, UINT32_MAX));
-        walk->state_ns =
-            larger(walk->state_ns, round_trip_ns(study, source->sm, footprint->state_stacks));
     }
     double ends_ns = chip->sm_ns.value + chip->memory_ns.value;
     walk->store_mean_ns += ends_ns + study->fabric.mean_ns;
@@ -154,8 +152,7 @@ const struct nuna_walk *nuna_walk(struct nuna_study *study, struct nuna_arrangem
 
     const struct nuna_footprint *footprint = &walks->footprint;
     nuna_find_footprint(study, arrangement, &walks->footprint);
-    *walk = (struct nuna_walk){.block_count = footprint->block_count,
-                               .draws_tickets = footprint->draws_tickets};
+    *walk = (struct nuna_walk){.block_count = footprint->block_count};
     double arrivals[NUNA_PORTS_MAX][NUNA_STACKS_MAX] = {{0}};
     walk_distances(study, footprint, arrivals, walk);
 

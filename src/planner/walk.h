@@ -16,11 +16,10 @@ struct nuna_bottleneck {
 /* Times are unloaded. Local round trips are the worst that any block sees. */
 struct nuna_walk {
     double store_mean_ns, store_max_ns;
-    double poll_ns, input_ns, state_ns; /* to its slots, the caller's buffer and the call number */
-    struct nuna_bottleneck exchange;    /* when a byte comes in for each that goes out */
-    struct nuna_bottleneck receive;     /* when bytes only come in */
+    double poll_ns, input_ns;        /* to its slots, and to the caller's buffer */
+    struct nuna_bottleneck exchange; /* when a byte comes in for each that goes out */
+    struct nuna_bottleneck receive;  /* when bytes only come in */
     uint32_t block_count;
-    bool draws_tickets;
 };
 
 /* Remembers walks. One allocation, which the caller frees. */
