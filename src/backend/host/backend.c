@@ -1,0 +1,235 @@
+/* The host back end: ranks are cores, which share memory. */
+#include "backend/backend.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "backend/host/cores.h"
+#include "backend/host/shared_memory.h"
+#include "base/clock.h"
+#include "base/status.h"
+#include "kernels/cpu/kernels.h"
+
+struct host {
+    struct nuna_cpu_channel channel;
+    const struct nuna_settings *settings;
+    const struct nuna_exchange *exchange;
+    int rank;
+    int numa_node;
+    struct nuna_shared_memory own_scratch;
+    char *scratch[NUNACOLL_MAX_RANKS];
+};
+
+static nunacoll_result_t host_open(const struct nuna_backend_request *request, void **state,
+                                   struct nuna_device *device)
+{
+    NUNA_TRY(nuna_describe_host_device(device));
+    struct host *host = calloc(1, sizeof *host);
+    if (!host)
+        return nuna_fail(NUNACOLL_SYSTEM_ERROR, "out of memory for the host back end");
+    host->settings = request->settings;
+    host->exchange = request->exchange;
+    host->rank = request->exchange->rank;
+    host->numa_node = device->numa_node;
+    host->channel.arithmetic = nuna_cpu_arithmetic_choose(request->settings->simd);
+    host->channel.timeout_seconds = request->settings->timeout_seconds;
+    *state = host;
+    return NUNACOLL_SUCCESS;
+}
+
+static uint64_t greeting(int from, int to)
+{
+    return 0x9e3779b97f4a7c15 * (uint64_t)(1 + from * NUNACOLL_MAX_RANKS + to);
+}
+
+static nunacoll_result_t check_access(struct host *host)
+{
+    const struct nuna_exchange *exchange = host->exchange;
+    for (int peer = 0; peer < exchange->nranks; peer++)
+        ((uint64_t *)host->scratch[peer])[host->rank] = greeting(host->rank, peer);
+    NUNA_TRY(nuna_exchange_agree(exchange, NUNACOLL_SUCCESS));
+    nunacoll_result_t result = NUNACOLL_SUCCESS;
+    for (int peer = 0; peer < exchange->nranks && result == NUNACOLL_SUCCESS; peer++)
+        if (((uint64_t *)host->scratch[host->rank])[peer] != greeting(peer, host->rank))
+            result = nuna_fail(NUNACOLL_SYSTEM_ERROR, "rank %d's writes do not reach rank %d", peer,
+                               host->rank);
+    return nuna_exchange_agree(exchange, result);
+}
+
+static nunacoll_result_t host_map_scratch(void *state, const struct nuna_machine *machine,
+                                          uint64_t bytes, struct nuna_device *device,
+                                          const char **mapping)
+{
+    (void)machine;
+    struct host *host = state;
+    const struct nuna_exchange *exchange = host->exchange;
+    *mapping = "memfd";
+    NUNA_TRY(nuna_survey_cores(exchange, device, &host->channel.crowded, NULL));
+    NUNA_TRY(nuna_exchange_agree(
+        exchange, nuna_shared_memory_create(bytes, host->numa_node, &host->own_scratch)));
+    NUNA_TRY(nuna_shared_memory_map_peers(exchange, &host->own_scratch, bytes, host->scratch));
+    return check_access(host);
+}
+
+static nunacoll_result_t host_probe(void *state, struct nuna_device *device,
+                                    struct nuna_scratch_map *map)
+{
+    struct host *host = state;
+    nuna_scratch_map_init(map);
+    return nuna_survey_cores(host->exchange, device, &host->channel.crowded, map);
+}
+
+static nunacoll_result_t host_load(void *state, const struct nuna_schedule *schedule)
+{
+    struct host *host = state;
+    /* A peer may still be reading its last call's data from this rank's scratch. */
+    NUNA_TRY(nuna_exchange_agree(host->exchange, NUNACOLL_SUCCESS));
+    memset(host->own_scratch.base, 0, schedule->bulk_offset);
+    return nuna_exchange_agree(
+        host->exchange,
+        nuna_cpu_connect(&host->channel, schedule, host->scratch, host->settings->first_call));
+}
+
+static nunacoll_result_t host_launch(void *state, const struct nuna_plan *plan,
+                                     const struct nuna_call *call)
+{
+    struct host *host = state;
+    return nuna_cpu_run(&host->channel, plan, call) ? NUNACOLL_SUCCESS : NUNACOLL_ABORTED;
+}
+
+/* Anything else that runs only adds time, so the best batch is the truest. */
+static nunacoll_result_t time_batches(struct host *host, const struct nuna_plan *plan,
+                                      const struct nuna_call *call, double *us)
+{
+    enum { BATCHES = 4, CALLS = 8 };
+    *us = INFINITY;
+    for (int batch = 0; batch < BATCHES; batch++) {
+        double start = nuna_now();
+        for (int i = 0; i < CALLS; i++)
+            if (!nuna_cpu_run(&host->channel, plan, call))
+                return nuna_fail(NUNACOLL_REMOTE_ERROR, "rank %d did not finish a timed %s",
+                                 host->channel.fault.peer, nuna_collective_name(call->collective));
+        *us = fmin(*us, 1e6 * (nuna_now() - start) / CALLS);
+    }
+    return NUNACOLL_SUCCESS;
+}
+
+static nunacoll_result_t host_time(void *state, const struct nuna_plan *plan,
+                                   const struct nuna_call *call, double *us)
+{
+    struct host *host = state;
+    size_t bytes = call->count * nuna_type_bytes(call->type) * host->exchange->nranks;
+    char *buffers = calloc(3, bytes + 1);
+    struct nuna_call trial = *call;
+    nunacoll_result_t result = NUNACOLL_SUCCESS;
+    if (!buffers) {
+        result = nuna_fail(NUNACOLL_SYSTEM_ERROR, "out of memory to time %zu bytes", bytes);
+    } else if (plan->pattern == NUNA_DIRECT) {
+        result = nuna_fail(NUNACOLL_UNSUPPORTED, "a zero-copy call needs the caller's windows");
+    } else {
+        trial.send = trial.norm.weight = buffers;
+        trial.recv = buffers + bytes;
+        trial.norm.residual = trial.norm.residual_out = buffers + 2 * bytes;
+        trial.norm.quant = NUNACOLL_QUANT_NONE;
+    }
+    result = nuna_exchange_agree(host->exchange, result);
+    if (result == NUNACOLL_SUCCESS)
+        result = nuna_exchange_agree(host->exchange, time_batches(host, plan, &trial, us));
+    free(buffers);
+    return result;
+}
+
+static void host_stop(void *state, enum nuna_stop stop)
+{
+    struct host *host = state;
+    int earlier = atomic_load(&host->channel.stop);
+    while (earlier < (int)stop &&
+           !atomic_compare_exchange_weak(&host->channel.stop, &earlier, stop))
+        continue;
+}
+
+static const struct nuna_fault *host_fault(void *state)
+{
+    return &((struct host *)state)->channel.fault;
+}
+
+static nunacoll_result_t host_mem_alloc(void *state, size_t bytes, void **memory, void **pointer)
+{
+    struct nuna_shared_memory *made = malloc(sizeof *made);
+    if (!made)
+        return nuna_fail(NUNACOLL_SYSTEM_ERROR, "out of memory for an allocation's record");
+    nunacoll_result_t result =
+        nuna_shared_memory_create(bytes, ((struct host *)state)->numa_node, made);
+    if (result != NUNACOLL_SUCCESS) {
+        free(made);
+        return result;
+    }
+    *memory = made;
+    *pointer = made->base;
+    return NUNACOLL_SUCCESS;
+}
+
+static void host_mem_free(void *state, void *memory)
+{
+    (void)state;
+    nuna_shared_memory_free(memory);
+    free(memory);
+}
+
+static void host_window_close(void *state, struct nunacoll_window *window)
+{
+    struct nuna_cpu_window *mapping = window->mapping;
+    if (mapping)
+        nuna_shared_memory_unmap_peers(((struct host *)state)->rank, window->bytes, mapping->base);
+    free(mapping);
+    window->mapping = NULL;
+}
+
+static nunacoll_result_t host_window_open(void *state, void *memory, struct nunacoll_window *window)
+{
+    struct host *host = state;
+    struct nuna_cpu_window *mapping = calloc(1, sizeof *mapping);
+    window->mapping = mapping;
+    nunacoll_result_t result = nuna_exchange_agree(
+        host->exchange, mapping ? NUNACOLL_SUCCESS
+                                : nuna_fail(NUNACOLL_SYSTEM_ERROR, "out of memory for a window"));
+    if (mapping && result == NUNACOLL_SUCCESS)
+        result = nuna_shared_memory_map_peers(host->exchange, memory, window->bytes, mapping->base);
+    if (result != NUNACOLL_SUCCESS)
+        host_window_close(host, window);
+    return result;
+}
+
+/* Calls return when they are done, so none is ever queued. */
+static void host_drain(void *state)
+{
+    (void)state;
+}
+
+static void host_close(void *state)
+{
+    struct host *host = state;
+    nuna_cpu_disconnect(&host->channel);
+    nuna_shared_memory_unmap_peers(host->rank, host->own_scratch.bytes, host->scratch);
+    nuna_shared_memory_free(&host->own_scratch);
+    free(host);
+}
+
+const struct nuna_backend nuna_host_backend = {
+    .kind = NUNACOLL_BACKEND_HOST,
+    .launch_blocks = true,
+    .open = host_open,
+    .map_scratch = host_map_scratch,
+    .probe = host_probe,
+    .load = host_load,
+    .time = host_time,
+    .launch = host_launch,
+    .stop = host_stop,
+    .fault = host_fault,
+    .mem_alloc = host_mem_alloc,
+    .mem_free = host_mem_free,
+    .window_open = host_window_open,
+    .window_close = host_window_close,
+    .drain = host_drain,
+    .close = host_close,
+};

@@ -1,0 +1,29 @@
+/* Memory that ranks share. It has no name, so only a rank that is handed its descriptor can reach
+ * it, and nothing is left when the last of them dies. */
+#ifndef NUNA_BACKEND_HOST_SHARED_MEMORY_H
+#define NUNA_BACKEND_HOST_SHARED_MEMORY_H
+
+#include "base/exchange.h"
+
+struct nuna_shared_memory {
+    int fd;
+    char *base;
+    size_t bytes;
+};
+
+/* Local. The memory is zero, already backed, and on `numa_node` unless that is NUNA_UNKNOWN. */
+nunacoll_result_t nuna_shared_memory_create(size_t bytes, int numa_node,
+                                            struct nuna_shared_memory *memory);
+
+/* Does nothing if `base` is NULL. */
+void nuna_shared_memory_free(struct nuna_shared_memory *memory);
+
+/* Collective. Maps the first `bytes` of every rank's memory; this rank's entry is `mine->base`.
+ * `bases` starts as NULLs, and needs nuna_shared_memory_unmap_peers after a failure too. */
+nunacoll_result_t nuna_shared_memory_map_peers(const struct nuna_exchange *exchange,
+                                               const struct nuna_shared_memory *mine, size_t bytes,
+                                               char **bases);
+
+void nuna_shared_memory_unmap_peers(int rank, size_t bytes, char **bases);
+
+#endif

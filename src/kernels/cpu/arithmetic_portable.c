@@ -1,0 +1,51 @@
+/* No intrinsics: the compiler lowers 16-byte vectors to NEON, SSE2 or plain code. */
+#define VECTOR_BYTES 16
+#include "kernels/cpu/vector_norm.h"
+#include "kernels/cpu/vector_reduce.h"
+
+typedef uint16_t packed_16 __attribute__((vector_size(2 * LANES)));
+typedef uint8_t packed_8 __attribute__((vector_size(LANES)));
+
+SPECIALISED words load(const char *from, size_t bytes)
+{
+    words value = {0};
+    memcpy(&value, from, bytes);
+    return value;
+}
+
+SPECIALISED void store(char *to, words value, size_t bytes)
+{
+    memcpy(to, &value, bytes);
+}
+
+SPECIALISED words widen_16(words packed)
+{
+    packed_16 values;
+    store((char *)&values, packed, sizeof values);
+    return __builtin_convertvector(values, words);
+}
+
+SPECIALISED words narrow_16(words lanes)
+{
+    packed_16 values = __builtin_convertvector(lanes, packed_16);
+    return load((const char *)&values, sizeof values);
+}
+
+SPECIALISED words narrow_8(words lanes)
+{
+    packed_8 values = __builtin_convertvector(lanes, packed_8);
+    return load((const char *)&values, sizeof values);
+}
+
+SPECIALISED floats widen_fp16(words packed)
+{
+    return decode(FP16, widen_16(packed));
+}
+
+SPECIALISED words narrow_fp16(floats lanes)
+{
+    return narrow_16(encode(FP16, lanes));
+}
+
+const struct nuna_cpu_arithmetic nuna_cpu_portable = {
+    "portable", {EACH_REDUCER(LIST_REDUCER)}, add_residual, normalize};

@@ -1,0 +1,30 @@
+#include "kernels/cpu/algorithms.h"
+#include "kernels/cpu/float_mode.h"
+
+static bool run_algorithm(struct nuna_cpu_channel *channel, const struct nuna_plan *plan,
+                          const struct nuna_call *call)
+{
+    size_t bytes = call->count * nuna_type_bytes(call->type);
+    if (call->collective == NUNACOLL_BARRIER)
+        return nuna_cpu_barrier(channel);
+    if (plan->pattern == NUNA_DIRECT)
+        return nuna_cpu_zero_copy(channel, plan, call, bytes);
+    if (plan->pattern == NUNA_TWO_SHOT && channel->peer_count)
+        return nuna_cpu_two_shot(channel, plan, call, bytes);
+    return nuna_cpu_one_shot(channel, plan, call, bytes);
+}
+
+bool nuna_cpu_run(struct nuna_cpu_channel *channel, const struct nuna_plan *plan,
+                  const struct nuna_call *call)
+{
+    if (channel->fault.kind != NUNA_FAULT_NONE)
+        return false;
+    nuna_cpu_begin_call(channel, call);
+    if (atomic_load_explicit(&channel->stop, memory_order_acquire) == NUNA_STOP_NOW)
+        return nuna_cpu_fail(channel, NUNA_FAULT_STOPPED, -1);
+    nuna_float_mode mode = nuna_float_mode_enter();
+    bool done = run_algorithm(channel, plan, call);
+    nuna_float_mode_leave(mode);
+    channel->call++;
+    return done;
+}

@@ -1,0 +1,214 @@
+/* Reductions in rank order, for every type and operator. */
+#ifndef NUNA_KERNELS_CPU_VECTOR_REDUCE_H
+#define NUNA_KERNELS_CPU_VECTOR_REDUCE_H
+
+#include "kernels/cpu/arithmetic.h"
+#include "kernels/cpu/vector_formats.h"
+
+/* What one load becomes: up to four vectors of fp32 for a narrow float, or else itself. */
+struct accumulator {
+    words part[4];
+};
+
+SPECIALISED bool is_fp8(nunacoll_datatype_t type)
+{
+    return type == NUNACOLL_FLOAT8_E4M3 || type == NUNACOLL_FLOAT8_E5M2;
+}
+
+SPECIALISED size_t load_bytes(nunacoll_datatype_t type)
+{
+    return type == NUNACOLL_FLOAT16 ? VECTOR_BYTES / 2 : VECTOR_BYTES;
+}
+
+/* Parts take every second or fourth element, which needs no shuffle. */
+SPECIALISED struct accumulator unpack(nunacoll_datatype_t type, words raw)
+{
+    struct format format = type == NUNACOLL_FLOAT8_E4M3 ? E4M3 : E5M2;
+    if (is_fp8(type))
+        return (struct accumulator){{(words)decode(format, raw), (words)decode(format, raw >> 8),
+                                     (words)decode(format, raw >> 16),
+                                     (words)decode(format, raw >> 24)}};
+    if (type == NUNACOLL_BFLOAT16)
+        return (struct accumulator){{raw << 16, raw & 0xffff0000}};
+    return (struct accumulator){{type == NUNACOLL_FLOAT16 ? (words)widen_fp16(raw) : raw}};
+}
+
+SPECIALISED words pack(nunacoll_datatype_t type, struct accumulator value)
+{
+    struct format format = type == NUNACOLL_FLOAT8_E4M3 ? E4M3 : E5M2;
+    if (is_fp8(type))
+        return encode(format, (floats)value.part[0]) | encode(format, (floats)value.part[1]) << 8 |
+               encode(format, (floats)value.part[2]) << 16 |
+               encode(format, (floats)value.part[3]) << 24;
+    if (type == NUNACOLL_BFLOAT16)
+        return round_to_bf16((floats)value.part[0]) >> 16 |
+               (round_to_bf16((floats)value.part[1]) & 0xffff0000);
+    return type == NUNACOLL_FLOAT16 ? narrow_fp16((floats)value.part[0]) : value.part[0];
+}
+
+/* Signed sums and products wrap, so they are done without the sign. */
+#define COMBINE_INTEGERS(element, unsigned_element)                                                \
+    (op == NUNACOLL_MAX   ? CHOOSE((VECTOR_OF(element))a > (VECTOR_OF(element))b, a, b)            \
+     : op == NUNACOLL_MIN ? CHOOSE((VECTOR_OF(element))a < (VECTOR_OF(element))b, a, b)            \
+     : op == NUNACOLL_PROD                                                                         \
+         ? (words)((VECTOR_OF(unsigned_element))a * (VECTOR_OF(unsigned_element))b)                \
+         : (words)((VECTOR_OF(unsigned_element))a + (VECTOR_OF(unsigned_element))b))
+
+/* Equal values differ only if they are zeros, whose signs AND and OR then settle. A comparison with
+ * NaN is false, so a NaN in `b` loses, and one in `a` gives way. */
+#define PICK_FLOAT(vector, beats, tie)                                                             \
+    CHOOSE((vector)a == (vector)b, tie,                                                            \
+           CHOOSE(((vector)b beats(vector) a) | ((vector)a != (vector)a), b, a))
+
+#define COMBINE_FLOATS(vector)                                                                     \
+    (op == NUNACOLL_MAX    ? PICK_FLOAT(vector, >, (a & b))                                        \
+     : op == NUNACOLL_MIN  ? PICK_FLOAT(vector, <, (a | b))                                        \
+     : op == NUNACOLL_PROD ? (words)((vector)a * (vector)b)                                        \
+                           : (words)((vector)a + (vector)b))
+
+SPECIALISED words combine(nunacoll_datatype_t type, nunacoll_op_t op, words a, words b)
+{
+    switch (type) {
+    case NUNACOLL_INT8:
+        return COMBINE_INTEGERS(int8_t, uint8_t);
+    case NUNACOLL_UINT8:
+        return COMBINE_INTEGERS(uint8_t, uint8_t);
+    case NUNACOLL_INT32:
+        return COMBINE_INTEGERS(int32_t, uint32_t);
+    case NUNACOLL_UINT32:
+        return COMBINE_INTEGERS(uint32_t, uint32_t);
+    case NUNACOLL_INT64:
+        return COMBINE_INTEGERS(int64_t, uint64_t);
+    case NUNACOLL_UINT64:
+        return COMBINE_INTEGERS(uint64_t, uint64_t);
+    case NUNACOLL_FLOAT64:
+        return COMBINE_FLOATS(doubles);
+    default:
+        return COMBINE_FLOATS(floats);
+    }
+}
+
+#define DIVIDE(element) (words)((VECTOR_OF(element))sum / (element)count)
+
+SPECIALISED words divide(nunacoll_datatype_t type, words sum, int count)
+{
+    switch (type) {
+    case NUNACOLL_INT8:
+        return DIVIDE(int8_t);
+    case NUNACOLL_UINT8:
+        return DIVIDE(uint8_t);
+    case NUNACOLL_INT32:
+        return DIVIDE(int32_t);
+    case NUNACOLL_UINT32:
+        return DIVIDE(uint32_t);
+    case NUNACOLL_INT64:
+        return DIVIDE(int64_t);
+    case NUNACOLL_UINT64:
+        return DIVIDE(uint64_t);
+    case NUNACOLL_FLOAT64:
+        return DIVIDE(double);
+    default:
+        return DIVIDE(float);
+    }
+}
+
+SPECIALISED int count_parts(nunacoll_datatype_t type)
+{
+    return is_fp8(type) ? 4 : type == NUNACOLL_BFLOAT16 ? 2 : 1;
+}
+
+SPECIALISED struct accumulator accumulate(nunacoll_datatype_t type, nunacoll_op_t op,
+                                          struct accumulator total, words raw)
+{
+    struct accumulator next = unpack(type, raw);
+#pragma GCC unroll 4
+    for (int i = 0; i < count_parts(type); i++)
+        total.part[i] = combine(type, op, total.part[i], next.part[i]);
+    return total;
+}
+
+struct reduction {
+    nunacoll_datatype_t type;
+    nunacoll_op_t op;
+    char *out, *copy;
+    bool with_residual;
+    const char *residual;
+    const char *const *inputs;
+    int count;
+};
+
+SPECIALISED void reduce_vector(struct reduction job, size_t at, size_t bytes)
+{
+    struct accumulator total = unpack(job.type, load(job.inputs[0] + at, bytes));
+    for (int i = 1; i < job.count; i++)
+        total = accumulate(job.type, job.op, total, load(job.inputs[i] + at, bytes));
+    if (job.op == NUNACOLL_AVG) {
+#pragma GCC unroll 4
+        for (int i = 0; i < count_parts(job.type); i++)
+            total.part[i] = divide(job.type, total.part[i], job.count);
+    }
+    words result = pack(job.type, total);
+    if (job.with_residual)
+        result = pack(job.type, accumulate(job.type, NUNACOLL_SUM, unpack(job.type, result),
+                                           load(job.residual + at, bytes)));
+    store(job.out + at, result, bytes);
+    if (job.copy)
+        store(job.copy + at, result, bytes);
+}
+
+SPECIALISED void reduce_all(struct reduction job, size_t bytes)
+{
+    size_t step = load_bytes(job.type);
+    size_t at = 0;
+    bool common =
+        job.op == NUNACOLL_SUM && (job.type == NUNACOLL_FLOAT32 || job.type == NUNACOLL_FLOAT16 ||
+                                   job.type == NUNACOLL_BFLOAT16);
+    if (common && job.count == 2) {
+        /* Two inputs stay in registers, where the stores cannot alias them. */
+        const char *const both[] = {job.inputs[0], job.inputs[1]};
+        struct reduction pair = job;
+        pair.inputs = both;
+        pair.count = 2;
+        for (; at + step <= bytes; at += step)
+            reduce_vector(pair, at, step);
+    }
+    for (; at + step <= bytes; at += step)
+        reduce_vector(job, at, step);
+    if (at < bytes)
+        reduce_vector(job, at, bytes - at);
+}
+
+#define EACH_OP(X, type) X(type, SUM) X(type, PROD) X(type, MAX) X(type, MIN) X(type, AVG)
+/* clang-format off */
+#define EACH_REDUCER(X)                                                                            \
+    EACH_OP(X, INT8) EACH_OP(X, UINT8) EACH_OP(X, INT32) EACH_OP(X, UINT32) EACH_OP(X, INT64)      \
+    EACH_OP(X, UINT64) EACH_OP(X, FLOAT16) EACH_OP(X, FLOAT32) EACH_OP(X, FLOAT64)                 \
+    EACH_OP(X, BFLOAT16) EACH_OP(X, FLOAT8_E4M3) EACH_OP(X, FLOAT8_E5M2)
+/* clang-format on */
+
+#define DEFINE_REDUCER(type, op)                                                                   \
+    static void reduce_##type##_##op(char *out, char *copy, const char *const *inputs, int count,  \
+                                     size_t bytes)                                                 \
+    {                                                                                              \
+        reduce_all((struct reduction){NUNACOLL_##type, NUNACOLL_##op, out, copy, false, NULL,      \
+                                      inputs, count},                                              \
+                   bytes);                                                                         \
+    }
+EACH_REDUCER(DEFINE_REDUCER)
+
+#define LIST_REDUCER(type, op) [NUNACOLL_##type][NUNACOLL_##op] = reduce_##type##_##op,
+
+static void add_residual(nunacoll_datatype_t type, char *out, const char *residual,
+                         const char *const *inputs, int count, size_t bytes)
+{
+    struct reduction job = {NUNACOLL_FLOAT16, NUNACOLL_SUM, out,  NULL, true,
+                            residual,         inputs,       count};
+    if (type == NUNACOLL_FLOAT16) {
+        reduce_all(job, bytes);
+        return;
+    }
+    job.type = NUNACOLL_BFLOAT16;
+    reduce_all(job, bytes);
+}
+
+#endif

@@ -1,0 +1,123 @@
+/* Every rank's scratch has the same shape: the state, then for headers, lines and bulk two areas
+ * for each rank. A rank's own entry among the bulk slots is its board. */
+#include "planner/host_slots.h"
+
+#include <stdlib.h>
+
+#include "base/status.h"
+#include "kernels/cpu/wire.h"
+
+enum {
+    STATE_BYTES = 4096,
+    HEADER_BYTES = 256, /* keeps the prefetcher of one header's reader off the next */
+    LINES_BYTES = 4096,
+    MIN_BULK_BYTES = 32 << 10,
+    /* The areas that a step fills should stay in a core's own cache, unless ranks take turns on the
+     * core: then each step costs a round of context switches, and few steps are best. */
+    BULK_BYTES_PER_STEP = 128 << 10,
+    CROWDED_BULK_BYTES_PER_STEP = 2 << 20,
+    SCRATCH_GRAIN = 2 << 20,
+};
+
+struct region {
+    uint32_t start, area_bytes;
+};
+
+struct shape {
+    struct region headers, lines, bulk;
+    uint64_t bytes;
+};
+
+static uint32_t cap_slot(uint32_t bytes, uint64_t cap)
+{
+    while (cap && bytes > cap && bytes > NUNA_MIN_SLOT_BYTES)
+        bytes /= 2;
+    return bytes;
+}
+
+static uint32_t end_of(struct region region, int nranks)
+{
+    return (region.start + 2 * nranks * region.area_bytes + 4095) / 4096 * 4096;
+}
+
+static struct shape find_shape(const struct nuna_machine *machine,
+                               const struct nuna_settings *settings)
+{
+    int nranks = machine->device_count;
+    uint32_t per_step =
+        nuna_host_ranks_per_cpu(machine) > 1 ? CROWDED_BULK_BYTES_PER_STEP : BULK_BYTES_PER_STEP;
+    uint32_t bulk = per_step;
+    while (bulk > MIN_BULK_BYTES && bulk * (uint64_t)(nranks - 1) > per_step)
+        bulk /= 2;
+
+    struct shape shape = {.headers = {STATE_BYTES, HEADER_BYTES}};
+    shape.lines =
+        (struct region){end_of(shape.headers, nranks), cap_slot(LINES_BYTES, settings->slot_bytes)};
+    shape.bulk = (struct region){end_of(shape.lines, nranks), cap_slot(bulk, settings->slot_bytes)};
+    shape.bytes =
+        (end_of(shape.bulk, nranks) + SCRATCH_GRAIN - 1ull) / SCRATCH_GRAIN * SCRATCH_GRAIN;
+    return shape;
+}
+
+uint64_t nuna_host_slots_bytes(const struct nuna_machine *machine,
+                               const struct nuna_settings *settings)
+{
+    return find_shape(machine, settings).bytes;
+}
+
+static struct nuna_slot slot_in(struct region region, int owner, int entry)
+{
+    uint32_t first = region.start + 2 * entry * region.area_bytes;
+    return (struct nuna_slot){owner, {first, first + region.area_bytes}};
+}
+
+/* A mailbox lies with its receiver. Neighbours go further, and trade one slot's two areas back and
+ * forth: each writes where it has just read, to lines that are already in its cache. */
+static struct nuna_path pair_path(const struct nuna_machine *machine, struct region region,
+                                  int rank, int peer)
+{
+    struct nuna_slot at_peer = slot_in(region, peer, rank);
+    struct nuna_slot at_home = slot_in(region, rank, peer);
+    if (!nuna_host_are_neighbours(machine, rank, peer))
+        return (struct nuna_path){at_peer, at_home};
+    struct nuna_slot traded = rank < peer ? at_home : at_peer;
+    struct nuna_slot crossed = {traded.rank, {traded.offset[1], traded.offset[0]}};
+    return rank < peer ? (struct nuna_path){traded, crossed} : (struct nuna_path){crossed, traded};
+}
+
+static nunacoll_result_t place_role(const struct nuna_machine *machine, struct region region,
+                                    bool board, int rank, struct nuna_role *role)
+{
+    role->paths = calloc(machine->device_count, sizeof *role->paths);
+    if (!role->paths)
+        return nuna_fail(NUNACOLL_SYSTEM_ERROR, "out of memory for a plan's paths");
+    for (int peer = 0; peer < machine->device_count; peer++) {
+        if (board)
+            role->paths[peer] =
+                (struct nuna_path){slot_in(region, rank, rank), slot_in(region, peer, peer)};
+        else if (peer != rank)
+            role->paths[peer] = pair_path(machine, region, rank, peer);
+    }
+    return NUNACOLL_SUCCESS;
+}
+
+nunacoll_result_t nuna_host_slots_place(const struct nuna_plan_request *request,
+                                        struct nuna_schedule *schedule)
+{
+    const struct nuna_machine *machine = request->machine;
+    struct shape shape = find_shape(machine, request->settings);
+    schedule->scratch_bytes = shape.bytes;
+    schedule->bulk_offset = shape.bulk.start;
+    NUNA_TRY(place_role(machine, shape.headers, false, schedule->rank, &schedule->control));
+    schedule->layout_count = NUNA_CPU_LAYOUTS;
+    for (int index = 0; index < NUNA_CPU_LAYOUTS; index++) {
+        struct nuna_layout *layout = &schedule->layouts[index];
+        struct region region = index == NUNA_CPU_LINES ? shape.lines : shape.bulk;
+        layout->wire = index == NUNA_CPU_LINES ? NUNA_WIRE_LL : NUNA_WIRE_BULK;
+        layout->slot_bytes = region.area_bytes;
+        layout->role_count = 1;
+        NUNA_TRY(
+            place_role(machine, region, index == NUNA_CPU_BOARD, schedule->rank, layout->roles));
+    }
+    return NUNACOLL_SUCCESS;
+}
