@@ -1,0 +1,281 @@
+/* The protocol of the CPU kernels: results under every algorithm, and each way that a call fails.
+ */
+#include <fenv.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "tests/host/team.h"
+#include "tests/host/workload.h"
+#include "tests/support/harness.h"
+
+#define COMPLAIN(member, ...) snprintf((member)->complaint, sizeof(member)->complaint, __VA_ARGS__)
+
+static const char *const algorithms[] = {
+    "auto",     "one-shot-ll",        "one-shot-bulk", "one-shot-multicast",
+    "two-shot", "two-shot-multicast", "zero-copy"};
+
+enum { ALGORITHM_COUNT = sizeof algorithms / sizeof *algorithms };
+
+struct mix {
+    size_t buffer_bytes;
+    uint64_t calls, large_every, seed;
+    struct nuna_cpu_window memory;
+};
+
+static void run_mix(struct member *member)
+{
+    const struct mix *mix = member->team->context;
+    struct nunacoll_window window = {.id = 1, .mapping = (void *)&mix->memory};
+    struct workload workload = {.rank = member->rank,
+                                .nranks = member->team->nranks,
+                                .seed = mix->seed,
+                                .large_every = mix->large_every,
+                                .buffer_bytes = mix->buffer_bytes,
+                                .buffers = mix->memory.base[member->rank],
+                                .window = &window};
+    for (uint64_t index = 0; index < mix->calls && !member->complaint[0]; index++) {
+        struct nuna_call call;
+        workload_prepare(&workload, index, &call);
+        if (workload_hash(index * 128 + member->rank) % 64 == 0)
+            usleep(50);
+        const char *wrong = member_call(member, &call) ? workload_check(&workload, &call) : "fault";
+        if (wrong)
+            COMPLAIN(member, "call %" PRIu64 ", %s: %s", index,
+                     nuna_algorithm_name(member->team->settings.algorithm), wrong);
+    }
+}
+
+static void check_mix(int nranks, int numa_nodes, const char *settings, struct mix mix)
+{
+    struct team team;
+    team_create(&team, nranks, numa_nodes, settings);
+    for (int rank = 0; rank < nranks; rank++)
+        mix.memory.base[rank] = aligned_alloc(64, 4 * mix.buffer_bytes);
+    team_run(&team, run_mix, &mix);
+    for (int rank = 0; rank < nranks; rank++)
+        free(mix.memory.base[rank]);
+    team_destroy(&team);
+}
+
+static void every_algorithm_is_exact_in_small_slots(void **state)
+{
+    (void)state;
+    static const int shapes[][2] = {{1, 1}, {2, 1}, {2, 2}, {3, 1}, {5, 2}, {8, 1}};
+    for (int i = 0; i < ALGORITHM_COUNT * 6; i++) {
+        char settings[96];
+        snprintf(settings, sizeof settings, "ALGO=%s,SLOT_BYTES=256,SIMD=%d", algorithms[i / 6],
+                 i % 5 != 0);
+        check_mix(
+            shapes[i % 6][0], shapes[i % 6][1], settings,
+            (struct mix){.buffer_bytes = 32 << 10, .calls = 150, .large_every = 4, .seed = i});
+    }
+}
+
+static void planned_calls_are_exact_in_full_slots(void **state)
+{
+    (void)state;
+    for (int nranks = 2; nranks <= 4; nranks++)
+        check_mix(
+            nranks, 1, "",
+            (struct mix){.buffer_bytes = 1 << 20, .calls = 80, .large_every = 1, .seed = nranks});
+}
+
+static void seventy_two_ranks_are_exact(void **state)
+{
+    (void)state;
+    check_mix(NUNACOLL_MAX_RANKS, 2, "SLOT_BYTES=1K",
+              (struct mix){.buffer_bytes = 64 << 10, .calls = 30, .large_every = 2});
+}
+
+/* Among these is a first step whose low half is zero, as a fresh header's is. */
+static void numbers_wrap(void **state)
+{
+    (void)state;
+    const char *const starts[] = {"FIRST_CALL=2147483600", "FIRST_CALL=4294967250",
+                                  "FIRST_CALL=4294967296", "FIRST_CALL=9223372036854775800"};
+    for (int i = 0; i < 4; i++)
+        check_mix(3, 1 + i % 2, starts[i],
+                  (struct mix){.buffer_bytes = 8 << 10, .calls = 150, .large_every = 4, .seed = i});
+}
+
+static void sum_rank_plus_step(struct member *member)
+{
+    uint32_t data[200];
+    uint32_t round = (uint32_t)(member->channel.step >> 32);
+    for (int i = 0; i < 200; i++)
+        data[i] = round + member->rank;
+    if (member->rank == 1)
+        usleep(5000);
+    struct nuna_call call = {.type = NUNACOLL_UINT32, .count = 200, .send = data, .recv = data};
+    if (!member_call(member, &call) || data[199] != 2 * round + 1)
+        COMPLAIN(member, "rank %d got %u", member->rank, data[199]);
+}
+
+static void barrier(struct member *member)
+{
+    if (!member_call(member, &(struct nuna_call){.collective = NUNACOLL_BARRIER}))
+        COMPLAIN(member, "the barrier faulted");
+}
+
+static void lines_left_for_a_whole_cycle_are_not_accepted(void **state)
+{
+    (void)state;
+    struct team team;
+    team_create(&team, 2, 2, "ALGO=one-shot-ll");
+    team_run(&team, sum_rank_plus_step, NULL);
+    for (int rank = 0; rank < 2; rank++)
+        team.members[rank].channel.step += (UINT64_C(1) << 32) - 3;
+    team_run(&team, barrier, NULL);
+    team_run(&team, barrier, NULL);
+    team_run(&team, sum_rank_plus_step, NULL);
+    team_destroy(&team);
+}
+
+static void sum_in_a_strange_mode(struct member *member)
+{
+    /* Rounding up would make the first sum larger, and flushing would make the second zero. */
+    uint32_t data[2][2] = {{0x3f800000, 1}, {0x30800000, 2}};
+    struct nuna_call call = {.type = NUNACOLL_FLOAT32,
+                             .count = 2,
+                             .send = data[member->rank],
+                             .recv = data[member->rank]};
+    fesetround(FE_UPWARD);
+    feenableexcept(FE_INEXACT | FE_UNDERFLOW);
+#ifdef __x86_64__
+    __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040);
+#endif
+    bool done = member_call(member, &call);
+    fedisableexcept(FE_ALL_EXCEPT);
+    volatile float tiny = 0x1p-30f;
+    if (!done || data[member->rank][0] != 0x3f800000 || data[member->rank][1] != 3)
+        COMPLAIN(member, "got %x and %x", data[member->rank][0], data[member->rank][1]);
+    else if (1 + tiny == 1)
+        COMPLAIN(member, "the caller's rounding mode was lost");
+}
+
+static void the_callers_floating_point_mode_is_set_aside(void **state)
+{
+    (void)state;
+    struct team team;
+    team_create(&team, 2, 1, "");
+    team_run(&team, sum_in_a_strange_mode, NULL);
+    team_destroy(&team);
+}
+
+/* The context is one call for each rank. A rank with a count of 0 stays away. */
+static void make_failing_call(struct member *member)
+{
+    struct nuna_call call = ((const struct nuna_call *)member->team->context)[member->rank];
+    if (!call.count)
+        return;
+    char *buffer = calloc(2 * member->team->nranks, call.count * 8);
+    call.send = buffer;
+    call.recv = buffer + member->team->nranks * call.count * 8;
+    if (member_call(member, &call) || member_call(member, &call))
+        COMPLAIN(member, "rank %d's call succeeded", member->rank);
+    free(buffer);
+}
+
+static void every_rank_sees_a_mismatch_whatever_it_chose(void **state)
+{
+    (void)state;
+    struct nunacoll_window window = {.id = 1};
+    const struct nuna_call kinds[] = {
+        {.count = 4, .type = NUNACOLL_FLOAT32},
+        {.count = 4, .type = NUNACOLL_INT32},
+        {.count = 4, .type = NUNACOLL_FLOAT32, .op = NUNACOLL_MAX},
+        {.count = 4 + NUNA_BRIEF_COUNTS, .type = NUNACOLL_FLOAT32},
+        {.count = 100000, .type = NUNACOLL_FLOAT32},
+        {.count = 4, .type = NUNACOLL_FLOAT32, .collective = NUNACOLL_ALL_GATHER},
+        {.count = 4, .collective = NUNACOLL_BROADCAST},
+        {.count = 4, .collective = NUNACOLL_BROADCAST, .root = 1},
+        {.count = 100000, .send_span = {&window, 0}, .recv_span = {&window, 0}},
+        {.count = 100000, .send_span = {&window, 64}, .recv_span = {&window, 64}},
+    };
+    const int count = sizeof kinds / sizeof *kinds;
+    for (int i = 0; i < count * count; i++) {
+        if (i / count >= i % count)
+            continue;
+        int odd = i % 3;
+        struct nuna_call calls[] = {kinds[i / count], kinds[i / count], kinds[i / count]};
+        calls[odd] = kinds[i % count];
+        struct team team;
+        team_create(&team, 3, 1, "FIRST_CALL=7");
+        team_run(&team, make_failing_call, calls);
+        for (int rank = 0; rank < 3; rank++) {
+            const struct nuna_fault *fault = &team.members[rank].channel.fault;
+            assert_int_equal(fault->kind, NUNA_FAULT_MISMATCH);
+            assert_int_equal(fault->call, 7);
+            assert_true((rank == odd) != (fault->peer == odd));
+            struct nuna_signature both[] = {nuna_call_signature(&calls[rank]),
+                                            nuna_call_signature(&calls[fault->peer])};
+            assert_memory_equal(&fault->mine, &both[0], sizeof *both);
+            assert_memory_equal(&fault->theirs, &both[1], sizeof *both);
+        }
+        team_destroy(&team);
+    }
+}
+
+static void an_absent_rank_does_not_hide_a_mismatch(void **state)
+{
+    (void)state;
+    struct team team;
+    team_create(&team, 3, 1, "");
+    team_run(&team, make_failing_call, (struct nuna_call[]){{.count = 1}, {0}, {.count = 2}});
+    assert_int_equal(team.members[0].channel.fault.kind, NUNA_FAULT_MISMATCH);
+    assert_int_equal(team.members[0].channel.fault.peer, 2);
+    team_destroy(&team);
+}
+
+static void a_timeout_names_who_never_came(void **state)
+{
+    (void)state;
+    struct team team;
+    team_create(&team, 3, 1, "");
+    team_run(&team, barrier, NULL);
+    team.members[2].channel.timeout_seconds = team.members[0].channel.timeout_seconds = 0.01;
+    team_run(&team, make_failing_call, (struct nuna_call[]){{0}, {0}, {.count = 1}});
+    team_run(&team, make_failing_call, (struct nuna_call[]){{.count = 1}, {0}, {0}});
+    const struct nuna_fault *fault = &team.members[0].channel.fault;
+    assert_int_equal(fault->kind, NUNA_FAULT_TIMEOUT);
+    assert_int_equal(fault->peer, 1);
+    assert_int_equal(fault->call, 2);
+    assert_memory_equal(fault->entered, ((uint32_t[]){2, 1, 2}), 3 * sizeof(uint32_t));
+    team_destroy(&team);
+}
+
+static void stop_a_waiting_rank(struct member *member)
+{
+    if (member->rank == 1) {
+        usleep(10000);
+        member->team->members[0].channel.stop = *(const enum nuna_stop *)member->team->context;
+    } else if (member_call(member, &(struct nuna_call){.collective = NUNACOLL_BARRIER})) {
+        COMPLAIN(member, "the barrier succeeded");
+    }
+}
+
+static void stops_end_waits(void **state)
+{
+    (void)state;
+    for (enum nuna_stop stop = NUNA_STOP_PEER_LOST; stop <= NUNA_STOP_NOW; stop++) {
+        struct team team;
+        team_create(&team, 2, 1, "");
+        double start = nuna_now();
+        team_run(&team, stop_a_waiting_rank, &stop);
+        assert_int_equal(team.members[0].channel.fault.kind, NUNA_FAULT_STOPPED);
+        assert_true(stop == NUNA_STOP_NOW || nuna_now() - start >= NUNA_GRACE_SECONDS);
+        team_destroy(&team);
+    }
+}
+
+NUNA_TEST_MAIN("host_kernels", cmocka_unit_test(every_algorithm_is_exact_in_small_slots),
+               cmocka_unit_test(planned_calls_are_exact_in_full_slots),
+               cmocka_unit_test(seventy_two_ranks_are_exact), cmocka_unit_test(numbers_wrap),
+               cmocka_unit_test(lines_left_for_a_whole_cycle_are_not_accepted),
+               cmocka_unit_test(the_callers_floating_point_mode_is_set_aside),
+               cmocka_unit_test(every_rank_sees_a_mismatch_whatever_it_chose),
+               cmocka_unit_test(an_absent_rank_does_not_hide_a_mismatch),
+               cmocka_unit_test(a_timeout_names_who_never_came), cmocka_unit_test(stops_end_waits))
