@@ -34,7 +34,7 @@ pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 include(Cuda)
 
 foreach(folder src/base topology src/kernels src/kernels/cpu src/backend src/backend/host
-               src/backend/cuda src/routing src/placement src/planner src/comm src/shim tools perf)
+               src/backend/cuda src/routing src/placement src/planner src/workload src/comm src/shim tools perf)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()
