@@ -6,20 +6,17 @@
 
 #include "base/status.h"
 
-/* A message travels in pieces that fit on the stack: the failure may be a lack of memory. */
-enum { PIECE_BYTES = 128 };
-
-static nunacoll_result_t fetch_message(const struct nuna_exchange *exchange, int source,
-                                       const char *mine, char *theirs)
+/* Data travels in pieces that fit on the stack: it may be the news of a lack of memory. */
+nunacoll_result_t nuna_exchange_broadcast(const struct nuna_exchange *exchange, int root,
+                                          void *data, size_t bytes)
 {
-    char pieces[NUNACOLL_MAX_RANKS][PIECE_BYTES];
-    for (size_t at = 0; at < NUNA_MESSAGE_BYTES; at += PIECE_BYTES) {
-        NUNA_TRY(exchange->all_gather(exchange->context, mine + at, pieces, PIECE_BYTES));
-        memcpy(theirs + at, pieces[source], PIECE_BYTES);
-        if (memchr(pieces[source], '\0', PIECE_BYTES))
-            break;
+    char pieces[NUNACOLL_MAX_RANKS * 256];
+    size_t most = sizeof pieces / exchange->nranks;
+    for (size_t at = 0; at < bytes; at += most) {
+        size_t piece = bytes - at < most ? bytes - at : most;
+        NUNA_TRY(exchange->all_gather(exchange->context, (char *)data + at, pieces, piece));
+        memcpy((char *)data + at, pieces + root * piece, piece);
     }
-    theirs[NUNA_MESSAGE_BYTES - 1] = '\0';
     return NUNACOLL_SUCCESS;
 }
 
@@ -27,13 +24,15 @@ static nunacoll_result_t fetch_message(const struct nuna_exchange *exchange, int
 static nunacoll_result_t find_failure(const struct nuna_exchange *exchange, int32_t status,
                                       const char *message, nunacoll_result_t *verdict)
 {
-    int32_t statuses[NUNACOLL_MAX_RANKS];
+    int32_t statuses[NUNACOLL_MAX_RANKS] = {0};
     NUNA_TRY(exchange->all_gather(exchange->context, &status, statuses, sizeof status));
     for (int rank = 0; rank < exchange->nranks; rank++) {
         if (statuses[rank] == NUNACOLL_SUCCESS)
             continue;
         char theirs[NUNA_MESSAGE_BYTES];
-        NUNA_TRY(fetch_message(exchange, rank, message, theirs));
+        memcpy(theirs, message, sizeof theirs);
+        NUNA_TRY(nuna_exchange_broadcast(exchange, rank, theirs, sizeof theirs));
+        theirs[sizeof theirs - 1] = '\0';
         bool names_a_rank = strncmp(theirs, "rank ", 5) == 0;
         *verdict = names_a_rank ? nuna_fail(statuses[rank], "%s", theirs)
                                 : nuna_fail(statuses[rank], "rank %d: %s", rank, theirs);

@@ -15,6 +15,10 @@ struct nuna_exchange {
     nunacoll_result_t (*share_fds)(void *context, int mine, int *all);
 };
 
+/* Copies the root's `data` to all ranks. Allocates nothing. */
+nunacoll_result_t nuna_exchange_broadcast(const struct nuna_exchange *exchange, int root,
+                                          void *data, size_t bytes);
+
 /* Call after each local step that can fail, with its status. If any rank failed, all return the
  * lowest such rank's status and message. It is also a barrier. */
 nunacoll_result_t nuna_exchange_agree(const struct nuna_exchange *exchange,

@@ -1,0 +1,19 @@
+# One set of objects makes both the shared library and nuna_comm, which tests and tools link.
+add_library(nuna_comm_objects OBJECT
+  assemble.c awareness.c channel.c collectives.c comm.c explain.c failure.c group.c id.c init.c
+  join.c meeting.c memory.c ranks.c roster.c split.c wire.c worker.c)
+target_link_libraries(nuna_comm_objects PUBLIC nuna_backend nuna_planner nuna_topology nuna_base)
+include(${CMAKE_CURRENT_SOURCE_DIR}/nccl.cmake OPTIONAL)
+
+add_library(nuna_comm STATIC)
+target_link_libraries(nuna_comm PUBLIC nuna_comm_objects)
+
+add_library(nunacoll SHARED)
+target_link_libraries(nunacoll PRIVATE nuna_comm_objects)
+target_include_directories(nunacoll INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+# nodelete: fork handlers and thread destructors point into the library.
+target_link_options(nunacoll PRIVATE -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/nunacoll.map
+                    -Wl,-z,nodelete -Wl,-Bsymbolic-functions)
+set_target_properties(nunacoll PROPERTIES VERSION ${PROJECT_VERSION}
+                      SOVERSION ${PROJECT_VERSION_MAJOR}
+                      LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/nunacoll.map)

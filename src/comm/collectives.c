@@ -1,0 +1,254 @@
+/* The hot path: check the arguments, look the plan up, launch. */
+#include "comm/arguments.h"
+#include "comm/group.h"
+
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+
+/* `failure` comes first: a forked child may have no fault record. */
+NUNA_HOT bool has_failed(const struct nunacoll_comm *comm)
+{
+    return atomic_load_explicit(&comm->failure, memory_order_relaxed) != NUNACOLL_SUCCESS ||
+           __atomic_load_n(&comm->fault->kind, __ATOMIC_RELAXED) != NUNA_FAULT_NONE;
+}
+
+__attribute__((cold)) static nunacoll_result_t refuse_plan(const struct nuna_call *call,
+                                                           const struct nuna_plan *plan)
+{
+    char words[NUNA_MESSAGE_BYTES / 4];
+    struct nuna_signature signature = nuna_call_signature(call);
+    nuna_signature_describe(&signature, words, sizeof words);
+    return nuna_fail(NUNACOLL_UNSUPPORTED, "%s cannot run: %s", words, plan->refusal);
+}
+
+/* Unless the back end refused the call outright, this rank is now out of step with its peers. */
+__attribute__((cold)) static nunacoll_result_t explain_launch(struct nunacoll_comm *comm,
+                                                              nunacoll_result_t status)
+{
+    if (status == NUNACOLL_INVALID_ARGUMENT || status == NUNACOLL_UNSUPPORTED)
+        return nuna_comm_report(comm, status);
+    NUNA_TRY(nuna_comm_check(comm));
+    return nuna_comm_fail(comm, status);
+}
+
+NUNA_HOT nunacoll_result_t launch(struct nunacoll_comm *comm, const struct nuna_plan *plan,
+                                  const struct nuna_call *call)
+{
+    nunacoll_result_t status = comm->backend->launch(comm->state, plan, call);
+    if (UNLIKELY(status != NUNACOLL_SUCCESS))
+        return explain_launch(comm, status);
+    comm->calls[call->collective]++;
+    return NUNACOLL_SUCCESS;
+}
+
+struct noted_call {
+    struct nuna_step step;
+    const struct nuna_plan *plan;
+    struct nuna_call call;
+};
+
+static nunacoll_result_t run_noted_call(struct nuna_step *step)
+{
+    const struct noted_call *noted = (struct noted_call *)step;
+    NUNA_TRY(nuna_comm_check(step->comm));
+    return launch(step->comm, noted->plan, &noted->call);
+}
+
+__attribute__((noinline)) static nunacoll_result_t
+note_call(struct nunacoll_comm *comm, const struct nuna_plan *plan, const struct nuna_call *call)
+{
+    struct noted_call noted = {
+        {sizeof noted, run_noted_call, NULL, comm, comm->backend->launch_blocks}, plan, *call};
+    return nuna_group_submit(&noted.step);
+}
+
+NUNA_HOT nunacoll_result_t submit(struct nunacoll_comm *comm, const struct nuna_call *call,
+                                  nunacoll_result_t checked)
+{
+    if (UNLIKELY(checked != NUNACOLL_SUCCESS))
+        return nuna_group_refuse(comm, checked);
+    const struct nuna_plan *plan = nuna_schedule_find(comm->schedule, call);
+    bool empty = call->count == 0 && call->collective != NUNACOLL_BARRIER;
+    if (UNLIKELY(has_failed(comm) || empty))
+        return nuna_comm_check(comm);
+    if (UNLIKELY(plan->algorithm == NUNA_ALGO_AUTO))
+        return nuna_group_refuse(comm, refuse_plan(call, plan));
+    if (UNLIKELY(atomic_load_explicit(&nuna_open_groups, memory_order_relaxed)))
+        return note_call(comm, plan, call);
+    return launch(comm, plan, call);
+}
+
+/* Field by field: an initialiser would clear the struct with a string instruction, which takes
+ * longer than all the checks. */
+NUNA_HOT void describe(struct nuna_call *call, nunacoll_collective_t collective, size_t count,
+                       nunacoll_datatype_t type, nunacoll_op_t op, void *stream)
+{
+    call->collective = collective;
+    call->type = type;
+    call->op = op;
+    call->root = 0;
+    call->count = count;
+    call->send = call->recv = NULL;
+    call->stream = stream;
+    call->send_span = call->recv_span = (struct nuna_window_span){0};
+    call->hidden = 0;
+    call->norm = (nunacoll_rmsnorm_t){0};
+}
+
+NUNA_HOT nunacoll_result_t submit_plain(nunacoll_collective_t collective, const void *send,
+                                        void *recv, size_t count, nunacoll_datatype_t type,
+                                        nunacoll_op_t op, int root, struct nunacoll_comm *comm,
+                                        void *stream)
+{
+    struct nuna_call call;
+    describe(&call, collective, count, type, op, stream);
+    call.send = send;
+    call.recv = recv;
+    call.root = root;
+    return submit(comm, &call, nuna_check_plain(comm, &call));
+}
+
+nunacoll_result_t nunacoll_all_reduce(const void *send, void *recv, size_t count,
+                                      nunacoll_datatype_t type, nunacoll_op_t op,
+                                      nunacoll_comm_t comm, void *stream)
+{
+    return submit_plain(NUNACOLL_ALL_REDUCE, send, recv, count, type, op, 0, comm, stream);
+}
+
+nunacoll_result_t nunacoll_all_gather(const void *send, void *recv, size_t count_per_rank,
+                                      nunacoll_datatype_t type, nunacoll_comm_t comm, void *stream)
+{
+    return submit_plain(NUNACOLL_ALL_GATHER, send, recv, count_per_rank, type, NUNACOLL_SUM, 0,
+                        comm, stream);
+}
+
+nunacoll_result_t nunacoll_reduce_scatter(const void *send, void *recv, size_t count_per_rank,
+                                          nunacoll_datatype_t type, nunacoll_op_t op,
+                                          nunacoll_comm_t comm, void *stream)
+{
+    return submit_plain(NUNACOLL_REDUCE_SCATTER, send, recv, count_per_rank, type, op, 0, comm,
+                        stream);
+}
+
+nunacoll_result_t nunacoll_all_to_all(const void *send, void *recv, size_t count_per_rank,
+                                      nunacoll_datatype_t type, nunacoll_comm_t comm, void *stream)
+{
+    return submit_plain(NUNACOLL_ALL_TO_ALL, send, recv, count_per_rank, type, NUNACOLL_SUM, 0,
+                        comm, stream);
+}
+
+nunacoll_result_t nunacoll_broadcast(const void *send, void *recv, size_t count,
+                                     nunacoll_datatype_t type, int root, nunacoll_comm_t comm,
+                                     void *stream)
+{
+    return submit_plain(NUNACOLL_BROADCAST, send, recv, count, type, NUNACOLL_SUM, root, comm,
+                        stream);
+}
+
+nunacoll_result_t nunacoll_barrier(nunacoll_comm_t comm, void *stream)
+{
+    return submit_plain(NUNACOLL_BARRIER, NULL, NULL, 0, NUNACOLL_UINT8, NUNACOLL_SUM, 0, comm,
+                        stream);
+}
+
+nunacoll_result_t nunacoll_all_reduce_rmsnorm(const void *send, void *recv, size_t rows,
+                                              size_t hidden, nunacoll_datatype_t type,
+                                              const nunacoll_rmsnorm_t *norm, nunacoll_comm_t comm,
+                                              void *stream)
+{
+    struct nuna_call call;
+    describe(&call, NUNACOLL_ALL_REDUCE_RMSNORM, 0, type, NUNACOLL_SUM, stream);
+    call.send = send;
+    call.recv = recv;
+    call.hidden = hidden;
+    return submit(comm, &call, nuna_check_fused(comm, &call, rows, norm));
+}
+
+static nunacoll_result_t submit_windowed(nunacoll_collective_t collective,
+                                         struct nuna_window_span send, struct nuna_window_span recv,
+                                         size_t count, nunacoll_datatype_t type, nunacoll_op_t op,
+                                         struct nunacoll_comm *comm, void *stream)
+{
+    struct nuna_call call;
+    describe(&call, collective, count, type, op, stream);
+    call.send_span = send;
+    call.recv_span = recv;
+    return submit(comm, &call, nuna_check_windowed(comm, &call));
+}
+
+#define SPAN(name) ((struct nuna_window_span){name, name##_offset})
+
+nunacoll_result_t nunacoll_all_reduce_window(nunacoll_window_t send, size_t send_offset,
+                                             nunacoll_window_t recv, size_t recv_offset,
+                                             size_t count, nunacoll_datatype_t type,
+                                             nunacoll_op_t op, nunacoll_comm_t comm, void *stream)
+{
+    return submit_windowed(NUNACOLL_ALL_REDUCE, SPAN(send), SPAN(recv), count, type, op, comm,
+                           stream);
+}
+
+nunacoll_result_t nunacoll_all_gather_window(nunacoll_window_t send, size_t send_offset,
+                                             nunacoll_window_t recv, size_t recv_offset,
+                                             size_t count_per_rank, nunacoll_datatype_t type,
+                                             nunacoll_comm_t comm, void *stream)
+{
+    return submit_windowed(NUNACOLL_ALL_GATHER, SPAN(send), SPAN(recv), count_per_rank, type,
+                           NUNACOLL_SUM, comm, stream);
+}
+
+nunacoll_result_t nunacoll_reduce_scatter_window(nunacoll_window_t send, size_t send_offset,
+                                                 nunacoll_window_t recv, size_t recv_offset,
+                                                 size_t count_per_rank, nunacoll_datatype_t type,
+                                                 nunacoll_op_t op, nunacoll_comm_t comm,
+                                                 void *stream)
+{
+    return submit_windowed(NUNACOLL_REDUCE_SCATTER, SPAN(send), SPAN(recv), count_per_rank, type,
+                           op, comm, stream);
+}
+
+nunacoll_result_t nunacoll_all_to_all_window(nunacoll_window_t send, size_t send_offset,
+                                             nunacoll_window_t recv, size_t recv_offset,
+                                             size_t count_per_rank, nunacoll_datatype_t type,
+                                             nunacoll_comm_t comm, void *stream)
+{
+    return submit_windowed(NUNACOLL_ALL_TO_ALL, SPAN(send), SPAN(recv), count_per_rank, type,
+                           NUNACOLL_SUM, comm, stream);
+}
+
+static nunacoll_result_t query(const struct nunacoll_comm *comm, struct nuna_call *call,
+                               bool windowed, nunacoll_choice_t *choice)
+{
+    NUNA_REQUIRE((unsigned)call->collective < NUNA_COLLECTIVES,
+                 "collective is %d, which is no collective", (int)call->collective);
+    bool reduces =
+        call->collective == NUNACOLL_ALL_REDUCE || call->collective == NUNACOLL_REDUCE_SCATTER;
+    if (!reduces)
+        call->op = NUNACOLL_SUM;
+    if (call->collective == NUNACOLL_BARRIER)
+        call->count = 0;
+    NUNA_TRY(nuna_check_shape(comm, call));
+    NUNA_REQUIRE(choice, "choice is NULL");
+    NUNA_REQUIRE(choice->size >= sizeof *choice, "choice->size is %zu: set it to sizeof *choice",
+                 choice->size);
+    NUNA_REQUIRE(!windowed || reduces || nuna_counts_per_rank(call->collective),
+                 "windowed is set, but %s has no zero-copy form",
+                 nuna_collective_name(call->collective));
+    if (windowed)
+        call->send_span.window = call->recv_span.window = comm->windows;
+    const struct nuna_plan *plan = nuna_schedule_find(comm->schedule, call);
+    if (plan->algorithm == NUNA_ALGO_AUTO)
+        return nuna_fail(NUNACOLL_UNSUPPORTED, "such a call of %s cannot run: %s",
+                         nuna_collective_name(call->collective), plan->refusal);
+    choice->algorithm = nuna_algorithm_name(plan->algorithm);
+    choice->roles = (int)plan->role_count;
+    choice->modelled_us = plan->modelled_us;
+    return NUNACOLL_SUCCESS;
+}
+
+nunacoll_result_t nunacoll_comm_query(nunacoll_comm_t comm, nunacoll_collective_t collective,
+                                      size_t count, nunacoll_datatype_t type, nunacoll_op_t op,
+                                      int windowed, nunacoll_choice_t *choice)
+{
+    struct nuna_call call;
+    describe(&call, collective, count, type, op, NULL);
+    return nuna_comm_report(comm, query(comm, &call, windowed, choice));
+}

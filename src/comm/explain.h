@@ -1,0 +1,24 @@
+/* Puts faults into words. Each function sets this thread's message and returns its status. */
+#ifndef NUNA_COMM_EXPLAIN_H
+#define NUNA_COMM_EXPLAIN_H
+
+#include "base/fault.h"
+#include "comm/roster.h"
+
+/* The rank that recorded a fault. */
+struct nuna_witness {
+    int rank;
+    int nranks;
+    double timeout_seconds;
+    uint64_t first_call;
+};
+
+/* `absence` is NULL if no peer is known to be gone. */
+nunacoll_result_t nuna_explain_fault(const struct nuna_fault *fault,
+                                     const struct nuna_witness *witness,
+                                     const struct nuna_absence *absence);
+
+/* `when` is such as "during set-up". */
+nunacoll_result_t nuna_explain_absence(const struct nuna_absence *absence, const char *when);
+
+#endif

@@ -1,0 +1,23 @@
+/* The two halves of an init, for the files of this folder. */
+#ifndef NUNA_COMM_INIT_H
+#define NUNA_COMM_INIT_H
+
+#include "comm/comm.h"
+#include "comm/id.h"
+
+/* What a rank decides alone, on the caller's thread. A failure waits here until the other ranks can
+ * be told. */
+struct nuna_intent {
+    struct nuna_settings settings;
+    const struct nuna_backend *backend;
+    nunacoll_result_t status;
+    char message[NUNA_MESSAGE_BYTES];
+};
+
+void nuna_intent_make(struct nuna_intent *intent, const nunacoll_config_t *config);
+
+/* Collective, and runs at once. */
+nunacoll_result_t nuna_comm_join(nunacoll_comm_t *comm, int nranks, int rank,
+                                 const struct nuna_id *id, const struct nuna_intent *intent);
+
+#endif

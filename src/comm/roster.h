@@ -1,0 +1,47 @@
+/* Shared memory in which the ranks of one machine see who is still there, and why others are not.
+ *
+ * A thread of each rank holds a robust mutex, which the kernel releases when the process ends. A
+ * paused rank still holds it, and unlike a socket it does not live on in a forked child. */
+#ifndef NUNA_COMM_ROSTER_H
+#define NUNA_COMM_ROSTER_H
+
+#include <stdbool.h>
+
+#include "base/exchange.h"
+
+/* Reasons for absence, from the least to the most telling. */
+enum nuna_presence {
+    NUNA_AWAITED,
+    NUNA_PRESENT,
+    NUNA_GAVE_UP, /* failed because another rank was absent */
+    NUNA_LEFT,
+    NUNA_FAILED,
+    NUNA_DIED,
+};
+
+struct nuna_absence {
+    int rank;
+    enum nuna_presence why;
+    nunacoll_result_t status; /* these two if it failed or gave up */
+    const char *message;
+};
+
+struct nuna_roster;
+
+/* Collective, but may fail on one rank alone. Needs exchange->share_fds. */
+nunacoll_result_t nuna_roster_open(const struct nuna_exchange *exchange,
+                                   struct nuna_roster **roster);
+void nuna_roster_close(struct nuna_roster *roster);
+
+/* One thread calls both, and the rank counts as dead if that thread ends between them. */
+void nuna_roster_enter(struct nuna_roster *roster, int rank);
+void nuna_roster_leave(struct nuna_roster *roster, int rank);
+
+/* At most once, from any thread. */
+void nuna_roster_post_failure(struct nuna_roster *roster, const struct nuna_absence *failure);
+
+/* Looks for dead peers of `rank`. If any peer is absent, gives the likeliest first cause. */
+bool nuna_roster_find_absence(struct nuna_roster *roster, int rank, int nranks,
+                              struct nuna_absence *absence);
+
+#endif

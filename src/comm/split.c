@@ -1,0 +1,87 @@
+/* A child is a communicator of its own, which may outlive its parent. */
+#include <string.h>
+
+#include "comm/group.h"
+#include "comm/init.h"
+#include "comm/meeting.h"
+
+struct split {
+    struct nuna_step step;
+    nunacoll_comm_t *child;
+    struct nuna_proposal proposal;
+    struct nuna_intent intent;
+};
+
+static bool comes_before(const struct nuna_proposal *all, int a, int b)
+{
+    return all[a].key != all[b].key ? all[a].key < all[b].key : a < b;
+}
+
+static nunacoll_result_t run_split(struct nuna_step *step)
+{
+    const struct split *split = (struct split *)step;
+    struct nunacoll_comm *parent = step->comm;
+    struct nuna_proposal all[NUNACOLL_MAX_RANKS];
+    NUNA_TRY(nuna_comm_meet(parent, &split->proposal, all));
+    int color = split->proposal.color;
+    if (color == NUNACOLL_SPLIT_NO_COLOR)
+        return NUNACOLL_SUCCESS;
+
+    int nranks = 0, rank = 0, leader = parent->rank;
+    for (int peer = 0; peer < parent->nranks; peer++) {
+        if (all[peer].color != color)
+            continue;
+        if (all[peer].id.scope != split->proposal.id.scope)
+            return nuna_fail(NUNACOLL_UNSUPPORTED,
+                             "color %d spans several machines: split the NCCL or MPI communicator, "
+                             "and init from that",
+                             color);
+        nranks++;
+        rank += comes_before(all, peer, parent->rank);
+        leader = comes_before(all, peer, leader) ? peer : leader;
+    }
+    return nuna_comm_join(split->child, nranks, rank, &all[leader].id, &split->intent);
+}
+
+/* The child stays on its parent's back end and device, unless the config names others. */
+static void inherit(const struct nunacoll_comm *parent, const nunacoll_config_t *config,
+                    struct nuna_intent *intent)
+{
+    if (!config) {
+        *intent = (struct nuna_intent){.settings = parent->settings, .backend = parent->backend};
+        return;
+    }
+    nunacoll_config_t own = {0};
+    memcpy(&own, config, config->size < sizeof own ? sizeof own.size : sizeof own);
+    if (own.backend == NUNACOLL_BACKEND_AUTO)
+        own.backend = parent->backend->kind;
+    if (own.device == -1)
+        own.device = parent->settings.device;
+    nuna_intent_make(intent, &own);
+}
+
+static nunacoll_result_t prepare(struct split *split, const nunacoll_config_t *config)
+{
+    struct nunacoll_comm *parent = split->step.comm;
+    if (!parent || !split->child)
+        return nuna_fail(NUNACOLL_INVALID_ARGUMENT, "%s is NULL", parent ? "child" : "comm");
+    *split->child = NULL;
+    if (split->proposal.color < NUNACOLL_SPLIT_NO_COLOR)
+        return nuna_fail(NUNACOLL_INVALID_ARGUMENT,
+                         "color is %d, but must be 0 or more, or NUNACOLL_SPLIT_NO_COLOR",
+                         split->proposal.color);
+    NUNA_TRY(nuna_comm_check(parent));
+    inherit(parent, config, &split->intent);
+    return nuna_id_make(&split->proposal.id);
+}
+
+nunacoll_result_t nunacoll_comm_split(nunacoll_comm_t comm, int color, int key,
+                                      nunacoll_comm_t *child, const nunacoll_config_t *config)
+{
+    struct split split = {.step = {sizeof split, run_split, NULL, comm, true},
+                          .child = child,
+                          .proposal = {.purpose = NUNA_TO_SPLIT, .color = color, .key = key}};
+    nunacoll_result_t status = prepare(&split, config);
+    return status == NUNACOLL_SUCCESS ? nuna_group_submit(&split.step)
+                                      : nuna_group_refuse(comm, status);
+}
