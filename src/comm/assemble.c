@@ -71,8 +71,8 @@ static const struct nuna_device *find_saved_device(const struct nuna_machine *sa
     return &saved->devices[rank % saved->device_count];
 }
 
-/* Takes only what a probe would measure. Links and SM counts stay the live ones, so that a wrong
- * file can cost speed but cannot break a call. */
+/* Takes only what probing and tuning measure. Links and SM counts stay the live ones, so that a
+ * wrong file can cost speed but cannot break a call. */
 static nunacoll_result_t adopt_saved(struct nuna_machine *machine, const char *name)
 {
     struct nuna_machine *saved;
@@ -81,6 +81,7 @@ static nunacoll_result_t adopt_saved(struct nuna_machine *machine, const char *n
         return nuna_fail(status, "NUNACOLL_MACHINE: %s", nuna_last_message());
     if (saved->devices[0].kind == machine->devices[0].kind) {
         machine->chip = saved->chip;
+        machine->tuning = saved->tuning;
         for (int rank = 0; rank < machine->device_count; rank++) {
             struct nuna_device *live = &machine->devices[rank];
             live->locality = find_saved_device(saved, live, rank)->locality;
@@ -99,6 +100,7 @@ static nunacoll_result_t trust_saved_machine(struct nunacoll_comm *comm)
     NUNA_TRY(agree(comm, comm->rank == 0 ? adopt_saved(machine, comm->settings.machine)
                                          : NUNACOLL_SUCCESS));
     NUNA_TRY(nuna_exchange_broadcast(comm->exchange, 0, &machine->chip, sizeof machine->chip));
+    NUNA_TRY(nuna_exchange_broadcast(comm->exchange, 0, &machine->tuning, sizeof machine->tuning));
     for (int rank = 0; rank < comm->nranks; rank++)
         NUNA_TRY(nuna_exchange_broadcast(comm->exchange, 0, &machine->devices[rank].locality,
                                          sizeof(struct nuna_locality)));
