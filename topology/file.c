@@ -88,3 +88,32 @@ int nuna_replace_file(const char *path, const char *text, mode_t mode)
         unlink(draft);
     return error;
 }
+
+const char *nuna_cache_directory(char path[PATH_MAX])
+{
+    const char *base = secure_getenv("XDG_CACHE_HOME");
+    const char *rest = "";
+    if (!base || base[0] != '/') {
+        base = secure_getenv("HOME");
+        rest = "/.cache";
+    }
+    if (!base || base[0] != '/') {
+        snprintf(path, PATH_MAX, "the cache directory");
+        return "is unknown without XDG_CACHE_HOME or HOME";
+    }
+    if (snprintf(path, PATH_MAX, "%s%s/nunacoll", base, rest) >= PATH_MAX)
+        return "is too long a path";
+    char *last_slash = strrchr(path, '/');
+    *last_slash = 0;
+    mkdir(path, 0700);
+    *last_slash = '/';
+    mkdir(path, 0700);
+    struct stat status;
+    if (lstat(path, &status) != 0)
+        return "cannot be made";
+    if (!S_ISDIR(status.st_mode))
+        return "is a link or a file, not a directory";
+    if (status.st_uid != geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)))
+        return "can be written by other users";
+    return NULL;
+}

@@ -26,10 +26,7 @@ uint64_t nuna_host_id(void)
     char identity[256] = "";
     if (!read_line("/proc/sys/kernel/random/boot_id", identity, sizeof identity))
         gethostname(identity, sizeof identity - 1);
-    uint64_t hash = 0xcbf29ce484222325;
-    for (const char *at = identity; *at; at++)
-        hash = (hash ^ (unsigned char)*at) * 0x100000001b3;
-    return hash;
+    return nuna_hash_text(identity);
 }
 
 int nuna_pci_numa_node(const char *bus_id)

@@ -5,8 +5,8 @@
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <time.h>
 
+#include "base/clock.h"
 #include "base/status.h"
 #include "topology/host.h"
 
@@ -22,9 +22,7 @@ struct rally {
 
 static double now_ns(void)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
+    return nuna_now() * 1e9;
 }
 
 static bool wait_for_ball(struct rally *rally, int wanted)

@@ -26,6 +26,7 @@
     X(CtxPushCurrent, 4000)                                                                        \
     X(CtxPopCurrent, 4000)                                                                         \
     X(CtxGetDevice, 2000)                                                                          \
+    X(CtxEnablePeerAccess, 4000)                                                                   \
     X(CtxSynchronize, 2000)                                                                        \
     X(ModuleLoadData, 2000)                                                                        \
     X(ModuleUnload, 2000)                                                                          \
