@@ -32,6 +32,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2.1)
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 include(Cuda)
+include(Nccl)
 
 foreach(folder src/base topology src/kernels src/kernels/cpu src/backend src/backend/host
                src/backend/cuda src/routing src/placement src/planner src/workload src/comm src/shim tools perf)
