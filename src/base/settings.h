@@ -29,6 +29,8 @@ struct nuna_settings {
     uint64_t max_roles;            /* MAX_ROLES; 0 for no cap */
     uint64_t first_call;           /* FIRST_CALL, 1; where call numbers start */
     char machine[NUNA_PATH_BYTES]; /* MACHINE; a file or preset to trust in place of the probe */
+    char trace[NUNA_PATH_BYTES];   /* TRACE */
+    uint64_t trace_records;        /* TRACE_RECORDS, 8192 */
     enum nuna_log_level log;       /* LOG, warn */
 
     /* Read by the shim alone. */

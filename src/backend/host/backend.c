@@ -14,6 +14,8 @@ struct host {
     struct nuna_cpu_channel channel;
     const struct nuna_settings *settings;
     const struct nuna_exchange *exchange;
+    struct nuna_trace *trace;
+    struct nuna_cpu_stopwatch stopwatch;
     int rank;
     int numa_node;
     struct nuna_shared_memory own_scratch;
@@ -64,6 +66,9 @@ static nunacoll_result_t host_map_scratch(void *state, const struct nuna_machine
     struct host *host = state;
     const struct nuna_exchange *exchange = host->exchange;
     *mapping = "memfd";
+    NUNA_TRY(nuna_trace_open(host->settings, exchange, &host->trace));
+    host->stopwatch.trace = host->trace;
+    host->channel.stopwatch = host->trace ? &host->stopwatch : NULL;
     NUNA_TRY(nuna_survey_cores(exchange, device, &host->channel.crowded, NULL));
     NUNA_TRY(nuna_exchange_agree(
         exchange, nuna_shared_memory_create(bytes, host->numa_node, &host->own_scratch)));
@@ -133,8 +138,11 @@ static nunacoll_result_t host_time(void *state, const struct nuna_plan *plan,
         trial.norm.quant = NUNACOLL_QUANT_NONE;
     }
     result = nuna_exchange_agree(host->exchange, result);
+    struct nuna_cpu_stopwatch *stopwatch = host->channel.stopwatch;
+    host->channel.stopwatch = NULL; /* the trace is for the user's calls */
     if (result == NUNACOLL_SUCCESS)
         result = nuna_exchange_agree(host->exchange, time_batches(host, plan, &trial, us));
+    host->channel.stopwatch = stopwatch;
     free(buffers);
     return result;
 }
@@ -209,6 +217,7 @@ static void host_drain(void *state)
 static void host_close(void *state)
 {
     struct host *host = state;
+    nuna_trace_close(host->trace, "cpu");
     nuna_cpu_disconnect(&host->channel);
     nuna_shared_memory_unmap_peers(host->rank, host->own_scratch.bytes, host->scratch);
     nuna_shared_memory_free(&host->own_scratch);

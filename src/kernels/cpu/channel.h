@@ -17,6 +17,7 @@
 #include "base/fault.h"
 #include "base/plan.h"
 #include "kernels/cpu/arithmetic.h"
+#include "kernels/cpu/stopwatch.h"
 #include "kernels/cpu/wire.h"
 
 struct nuna_cpu_line {
@@ -59,6 +60,7 @@ struct nuna_cpu_channel {
     _Atomic int stop; /* an enum nuna_stop */
 
     const struct nuna_cpu_arithmetic *arithmetic;
+    struct nuna_cpu_stopwatch *stopwatch; /* NULL unless tracing */
     double timeout_seconds;
     bool crowded; /* ranks outnumber the cores that they may use */
 
@@ -145,11 +147,21 @@ static inline bool nuna_cpu_await_line(struct nuna_cpu_channel *channel, int pee
     return nuna_cpu_wait_long(channel, peer, line, stamp);
 }
 
+/* For the trace: the time since the last lap went to `phase`, and if that is waiting, to `peer`. */
+static inline void nuna_cpu_lap(const struct nuna_cpu_channel *channel, enum nuna_phase phase,
+                                int peer)
+{
+    if (__builtin_expect(channel->stopwatch != NULL, false))
+        nuna_cpu_stopwatch_lap(channel->stopwatch, phase, peer);
+}
+
 static inline bool nuna_cpu_await_header(struct nuna_cpu_channel *channel,
                                          const struct nuna_cpu_peer *peer)
 {
     const struct nuna_cpu_line *header = (void *)nuna_cpu_inbox(channel, &peer->header);
-    if (!nuna_cpu_await_line(channel, peer->rank, header, nuna_cpu_header_stamp(channel)))
+    bool came = nuna_cpu_await_line(channel, peer->rank, header, nuna_cpu_header_stamp(channel));
+    nuna_cpu_lap(channel, NUNA_WAITING, peer->rank);
+    if (!came)
         return false;
     if (channel->brief == NUNA_BRIEF_LONG &&
         memcmp(header->payload, &channel->signature, sizeof channel->signature) != 0)
@@ -187,12 +199,14 @@ static inline void nuna_cpu_stamp_all(const struct nuna_cpu_channel *channel)
 {
     NUNA_EACH_PEER (peer, channel)
         nuna_cpu_stamp(channel, peer);
+    nuna_cpu_lap(channel, NUNA_SENDING, -1);
 }
 
 /* A step that carries no data. */
 static inline bool nuna_cpu_barrier(struct nuna_cpu_channel *channel)
 {
     const char *unused[NUNACOLL_MAX_RANKS];
+    nuna_cpu_lap(channel, NUNA_REDUCING, -1);
     nuna_cpu_stamp_all(channel);
     return nuna_cpu_collect(channel, NUNA_CPU_BULK, unused);
 }

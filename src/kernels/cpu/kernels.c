@@ -22,6 +22,9 @@ bool nuna_cpu_run(struct nuna_cpu_channel *channel, const struct nuna_plan *plan
     nuna_cpu_begin_call(channel, call);
     if (atomic_load_explicit(&channel->stop, memory_order_acquire) == NUNA_STOP_NOW)
         return nuna_cpu_fail(channel, NUNA_FAULT_STOPPED, -1);
+    if (channel->stopwatch)
+        nuna_cpu_stopwatch_start(channel->stopwatch, channel->call, &channel->signature,
+                                 plan->algorithm);
     nuna_float_mode mode = nuna_float_mode_enter();
     bool done = run_algorithm(channel, plan, call);
     nuna_float_mode_leave(mode);

@@ -127,6 +127,7 @@ static bool collect_lines(struct nuna_cpu_channel *channel, const struct nuna_ca
                 return false;
             memcpy(staging + at, line->payload, NUNA_CPU_LINE_PAYLOAD);
         }
+        nuna_cpu_lap(channel, NUNA_WAITING, peer->rank);
         staging += bytes;
     }
     nuna_cpu_end_step(channel);
@@ -145,10 +146,12 @@ bool nuna_cpu_one_shot(struct nuna_cpu_channel *channel, const struct nuna_plan 
         else
             send_bulk(channel, layout, call, bytes, chunk);
         keep_own_part(channel, call, bytes, chunk);
+        nuna_cpu_lap(channel, NUNA_SENDING, -1);
         if (layout == NUNA_CPU_LINES ? !collect_lines(channel, call, chunk.bytes, inputs)
                                      : !nuna_cpu_collect(channel, layout, inputs))
             return false;
         deliver(channel, call, bytes, inputs, chunk);
+        nuna_cpu_lap(channel, NUNA_REDUCING, -1);
     }
     return true;
 }

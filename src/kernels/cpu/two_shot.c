@@ -17,6 +17,7 @@ static void scatter(const struct nuna_cpu_channel *channel, const struct nuna_ca
                (const char *)call->send + piece.at, piece.bytes);
         nuna_cpu_stamp(channel, peer);
     }
+    nuna_cpu_lap(channel, NUNA_SENDING, -1);
 }
 
 static void reduce_and_share(const struct nuna_cpu_channel *channel, enum nuna_cpu_layout layout,
@@ -33,6 +34,7 @@ static void reduce_and_share(const struct nuna_cpu_channel *channel, enum nuna_c
         reduce(result, NULL, inputs, nranks, piece.bytes);
         nuna_cpu_add_residual(channel, call, &(const char *){result}, 1, piece);
     }
+    nuna_cpu_lap(channel, NUNA_REDUCING, -1);
     for (int i = 1; layout != NUNA_CPU_BOARD && i < channel->peer_count; i++)
         memcpy(nuna_cpu_outbox(channel, &channel->peers[i].data[layout]), result, piece.bytes);
     nuna_cpu_stamp_all(channel);
@@ -51,6 +53,7 @@ static void gather(const struct nuna_cpu_channel *channel, const struct nuna_cal
     }
     if (fused)
         nuna_cpu_normalize_rows(channel, call, chunk);
+    nuna_cpu_lap(channel, NUNA_REDUCING, -1);
 }
 
 bool nuna_cpu_two_shot(struct nuna_cpu_channel *channel, const struct nuna_plan *plan,
