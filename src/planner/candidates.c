@@ -18,6 +18,8 @@ enum {
     NO_SLOTS = 1 << NUNA_POOLS,
 
     SHORTEST_ROW_BYTES = 2048,
+    SMALLEST_CLASS_BYTES = 256,
+    LARGEST_CLASS_BYTES = 128 << 20,
 };
 
 /* The table in base/plan.h. */
@@ -198,4 +200,32 @@ const char *nuna_choose(struct nuna_study *study, const struct nuna_job *job,
         return NULL;
     }
     return nuna_best_of(study, job, NUNA_ALGO_AUTO, choice);
+}
+
+struct nuna_size_class nuna_size_class(const struct nuna_study *study,
+                                       nunacoll_collective_t collective, uint64_t bytes)
+{
+    uint64_t edge = SMALLEST_CLASS_BYTES;
+    while (edge < bytes && edge < LARGEST_CLASS_BYTES)
+        edge *= 2;
+    if (edge < bytes)
+        edge = UINT64_MAX;
+    uint64_t highest = LARGEST_CLASS_BYTES;
+    const struct nuna_tuning *tuning = &study->request.machine->tuning;
+    for (int i = 0; i < tuning->count; i++) {
+        const struct nuna_tuned_choice *tuned = &tuning->choices[i];
+        if (tuned->collective != collective || tuned->ranks != study->nranks)
+            continue;
+        uint64_t ends[] = {tuned->min_bytes - 1, tuned->max_bytes};
+        for (int end = 0; end < 2; end++) {
+            if (ends[end] >= NUNA_TUNED_BYTES_MAX)
+                continue;
+            if (ends[end] >= bytes && ends[end] < edge)
+                edge = ends[end];
+            if (ends[end] > highest)
+                highest = ends[end];
+        }
+    }
+    bool last = edge == UINT64_MAX;
+    return (struct nuna_size_class){last ? 2 * highest : edge, last};
 }

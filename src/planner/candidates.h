@@ -15,4 +15,14 @@ bool nuna_collective_has(nunacoll_collective_t collective, enum nuna_algorithm a
 const char *nuna_choose(struct nuna_study *study, const struct nuna_job *job,
                         struct nuna_candidate *choice);
 
+/* Sizes share a plan, which is made for the largest of them. Classes end at powers of two, and
+ * wherever a tuned choice begins or ends. */
+struct nuna_size_class {
+    uint64_t planned_bytes;
+    bool last; /* it takes all larger sizes too */
+};
+
+struct nuna_size_class nuna_size_class(const struct nuna_study *study,
+                                       nunacoll_collective_t collective, uint64_t bytes);
+
 #endif

@@ -8,8 +8,6 @@
 #include "planner/host.h"
 #include "planner/slots.h"
 
-enum { SMALLEST_CLASS_BYTES = 256, LARGEST_CLASS_BYTES = 128 << 20 };
-
 static bool is_host(const struct nuna_machine *machine)
 {
     return machine->device_count > 0 && machine->devices[0].kind == NUNA_DEVICE_CPU;
@@ -63,28 +61,6 @@ static struct nuna_plan make_plan(struct nuna_study *study, const struct nuna_sc
     return plan;
 }
 
-/* Classes end at powers of two, and wherever a tuned choice begins or ends. 0 after the last. */
-static uint64_t next_edge(const struct nuna_study *study, nunacoll_collective_t collective,
-                          uint64_t after)
-{
-    uint64_t edge = SMALLEST_CLASS_BYTES;
-    while (edge <= after && edge <= LARGEST_CLASS_BYTES)
-        edge *= 2;
-    if (edge > LARGEST_CLASS_BYTES)
-        edge = UINT64_MAX;
-    const struct nuna_tuning *tuning = &study->request.machine->tuning;
-    for (int i = 0; i < tuning->count; i++) {
-        const struct nuna_tuned_choice *tuned = &tuning->choices[i];
-        if (tuned->collective != collective || tuned->ranks != study->nranks)
-            continue;
-        uint64_t ends[] = {tuned->min_bytes - 1, tuned->max_bytes};
-        for (int end = 0; end < 2; end++)
-            if (ends[end] > after && ends[end] < edge && ends[end] < NUNA_TUNED_BYTES_MAX)
-                edge = ends[end];
-    }
-    return edge == UINT64_MAX ? 0 : edge;
-}
-
 static bool run_alike(const struct nuna_plan *a, const struct nuna_plan *b)
 {
     return a->algorithm == b->algorithm && a->layout == b->layout && a->role_count == b->role_count;
@@ -102,19 +78,18 @@ static void make_room(struct nuna_size_classes *classes)
             (classes->count - victim) * sizeof *classes->plans);
 }
 
-/* Each class is planned for its largest size, and the last for twice the one before. */
 static nunacoll_result_t fill_classes(struct nuna_study *study, struct nuna_schedule *schedule,
                                       struct nuna_job job)
 {
     struct nuna_plan plans[NUNA_MAX_SIZE_CLASSES];
     struct nuna_size_classes made = {.plans = plans};
     for (bool last = false; !last;) {
-        uint64_t edge = next_edge(study, job.collective, job.bytes);
-        job.bytes = edge ? edge : 2 * job.bytes;
+        struct nuna_size_class class = nuna_size_class(study, job.collective, job.bytes + 1);
+        job.bytes = class.planned_bytes;
         if (made.count == NUNA_MAX_SIZE_CLASSES)
             make_room(&made);
         plans[made.count] = make_plan(study, schedule, &job);
-        last = !edge || plans[made.count].role_count == 0;
+        last = class.last || plans[made.count].role_count == 0;
         made.count++;
     }
     plans[made.count - 1].max_bytes = UINT64_MAX;

@@ -5,8 +5,6 @@
 
 #include "base/status.h"
 
-enum { EAST, WEST, SOUTH, NORTH, DIRECTIONS };
-
 struct nuna_walks {
     /* One more than an index into `found`, or 0. */
     uint16_t index[NUNA_POOLS + 1][NUNA_MAX_ROLES + 1][2][NUNA_GRANULARITIES_MAX];
@@ -19,7 +17,7 @@ struct nuna_walks {
 
 nunacoll_result_t nuna_walks_open(const struct nuna_chip *chip, struct nuna_walks **walks)
 {
-    size_t mesh_links = (size_t)chip->columns * chip->rows * DIRECTIONS;
+    size_t mesh_links = (size_t)chip->columns * chip->rows * NUNA_DIRECTIONS;
     *walks = calloc(1, sizeof **walks + mesh_links * sizeof(double));
     if (!*walks)
         return nuna_fail(NUNACOLL_SYSTEM_ERROR, "out of memory while planning");
@@ -32,20 +30,20 @@ static double larger(double a, double b)
     return a > b ? a : b;
 }
 
-/* Packets go along x and then along y. Returns the heaviest load on the way. */
-static double load_mesh(const struct nuna_chip *chip, double *load, struct nuna_site from,
-                        struct nuna_site to, double share)
+double nuna_load_mesh(const struct nuna_chip *chip, double *load, struct nuna_site from,
+                      struct nuna_site to, double share)
 {
     double heaviest = 0;
     int x = from.x;
     int y = from.y;
     while (x != to.x || y != to.y) {
-        int direction = x != to.x ? (x < to.x ? EAST : WEST) : (y < to.y ? SOUTH : NORTH);
-        double *link = &load[(y * chip->columns + x) * DIRECTIONS + direction];
+        int direction =
+            x != to.x ? (x < to.x ? NUNA_EAST : NUNA_WEST) : (y < to.y ? NUNA_SOUTH : NUNA_NORTH);
+        double *link = &load[(y * chip->columns + x) * NUNA_DIRECTIONS + direction];
         *link += share;
         heaviest = larger(heaviest, *link);
-        x += (direction == EAST) - (direction == WEST);
-        y += (direction == SOUTH) - (direction == NORTH);
+        x += (direction == NUNA_EAST) - (direction == NUNA_WEST);
+        y += (direction == NUNA_SOUTH) - (direction == NUNA_NORTH);
     }
     return heaviest;
 }
@@ -85,7 +83,12 @@ static void walk_distances(const struct nuna_study *study, const struct nuna_foo
                 double ns = study->distances.sm_port[source->sm][port] +
                             study->distances.port_stack[port][stack];
                 walk->store_mean_ns += share * ns;
-                walk->store_max_ns = larger(walk->store_max_ns, ns);
+                if (ns >= walk->store_max_ns) {
+                    walk->store_max_ns = ns;
+                    walk->longest.sm = source->sm;
+                    walk->longest.port = port;
+                    walk->longest.stack = stack;
+                }
                 arrivals[port][stack] += share;
             }
         walk->poll_ns = larger(walk->poll_ns, round_trip_ns(study, source->sm, source->stacks));
@@ -114,8 +117,8 @@ static void walk_loads(const struct nuna_study *study, const struct nuna_footpri
             through += share;
             stack_shares[stack] += share;
             stack_share = larger(stack_share, stack_shares[stack]);
-            mesh_share = larger(
-                mesh_share, load_mesh(chip, mesh, chip->ports[port], chip->stacks[stack], share));
+            mesh_share = larger(mesh_share, nuna_load_mesh(chip, mesh, chip->ports[port],
+                                                           chip->stacks[stack], share));
         }
         port_share = larger(port_share, through);
     }
@@ -129,8 +132,9 @@ static void walk_loads(const struct nuna_study *study, const struct nuna_footpri
         const struct nuna_source *source = &footprint->sources[i];
         double share = source->share / __builtin_popcount(source->ports);
         for (uint32_t ports = source->ports; ports; ports &= ports - 1)
-            mesh_share = larger(mesh_share, load_mesh(chip, mesh, chip->sms[source->sm],
-                                                      chip->ports[__builtin_ctz(ports)], share));
+            mesh_share =
+                larger(mesh_share, nuna_load_mesh(chip, mesh, chip->sms[source->sm],
+                                                  chip->ports[__builtin_ctz(ports)], share));
     }
     walk->exchange = walk->receive;
     consider(&walk->exchange, NUNA_MESH, mesh_share / chip->mesh_link_gbs.value);

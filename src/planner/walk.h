@@ -20,7 +20,17 @@ struct nuna_walk {
     struct nuna_bottleneck exchange; /* when a byte comes in for each that goes out */
     struct nuna_bottleneck receive;  /* when bytes only come in */
     uint32_t block_count;
+    struct {
+        int sm, port, stack;
+    } longest; /* the path of the slowest store */
 };
+
+enum nuna_direction { NUNA_EAST, NUNA_WEST, NUNA_SOUTH, NUNA_NORTH, NUNA_DIRECTIONS };
+
+/* Adds a flow to `load`, which is indexed by row, column and direction. Packets go along x and then
+ * along y. Returns the heaviest load on the way. */
+double nuna_load_mesh(const struct nuna_chip *chip, double *load, struct nuna_site from,
+                      struct nuna_site to, double share);
 
 /* Remembers walks. One allocation, which the caller frees. */
 struct nuna_walks;

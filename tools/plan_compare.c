@@ -1,0 +1,204 @@
+/* The four-way comparison, and what all of its reports share. */
+#include <math.h>
+
+#include "base/status.h"
+#include "planner/host_cost.h"
+#include "tools/plan.h"
+#include "topology/import/import.h"
+
+enum { USUAL_RANKS = 8, REPORT_VERSION = 1 };
+
+const char *const plan_way_names[PLAN_WAYS] = {"unaware", "placement", "routing", "both"};
+
+static struct nuna_plan_request request_for(const struct plan_comparison *comparison, int way)
+{
+    return (struct nuna_plan_request){
+        .machine = comparison->machine,
+        .settings = &comparison->settings,
+        .placement = way == PLAN_PLACEMENT || way == PLAN_BOTH,
+        .routing = way == PLAN_ROUTING || way == PLAN_BOTH,
+    };
+}
+
+static nunacoll_result_t open_machine(const char *name, int ranks, struct nuna_machine **machine)
+{
+    struct nuna_machine *whole;
+    NUNA_TRY(nuna_machine_import(name, &whole));
+    if (!ranks)
+        ranks = whole->device_count < USUAL_RANKS ? whole->device_count : USUAL_RANKS;
+    nunacoll_result_t result = whole->device_count ? nuna_machine_resize(whole, ranks, machine)
+                                                   : nuna_fail(NUNACOLL_INVALID_ARGUMENT,
+                                                               "%s has no GPU to plan for", name);
+    nuna_machine_free(whole);
+    return result;
+}
+
+nunacoll_result_t plan_comparison_open(struct plan_comparison *comparison, const char *machine,
+                                       int ranks)
+{
+    NUNA_TRY(nuna_settings_load(&comparison->settings, NULL));
+    NUNA_TRY(open_machine(machine, ranks, &comparison->machine));
+    for (int way = 0; way < PLAN_WAYS; way++) {
+        struct nuna_plan_request request = request_for(comparison, way);
+        if (comparison->machine->devices[0].kind == NUNA_DEVICE_CPU)
+            return nuna_schedule_make(&request, 0, &comparison->host);
+        NUNA_TRY(nuna_study_open(&request, &comparison->studies[way]));
+    }
+    return NUNACOLL_SUCCESS;
+}
+
+void plan_comparison_close(struct plan_comparison *comparison)
+{
+    for (int way = 0; way < PLAN_WAYS; way++)
+        nuna_study_close(comparison->studies[way]);
+    nuna_schedule_free(comparison->host);
+    nuna_machine_free(comparison->machine);
+}
+
+static struct nuna_call as_call(const struct plan_call *call)
+{
+    static const struct nunacoll_window window;
+    return (struct nuna_call){.collective = call->collective,
+                              .type = call->type,
+                              .op = NUNACOLL_SUM,
+                              .count = call->count,
+                              .send_span.window = call->windowed ? &window : NULL};
+}
+
+static const char *choose_on_host(const struct plan_comparison *comparison,
+                                  const struct plan_call *call, struct nuna_candidate *choice)
+{
+    struct nuna_call whole = as_call(call);
+    const struct nuna_plan *plan = nuna_schedule_find(comparison->host, &whole);
+    if (plan->algorithm == NUNA_ALGO_AUTO)
+        return plan->refusal;
+    struct nuna_plan_request request = request_for(comparison, PLAN_UNAWARE);
+    struct nuna_host_model model = nuna_host_model_make(&request, comparison->host);
+    uint64_t bytes = call->count * nuna_type_bytes(call->type);
+    *choice = (struct nuna_candidate){
+        .algorithm = plan->algorithm,
+        .arrangement.role_count = plan->role_count,
+        .estimate = {.us = nuna_host_cost_us(&model, plan, call->collective, bytes),
+                     .store_mean_ns = model.hop_ns,
+                     .store_max_ns = model.hop_ns},
+    };
+    return NULL;
+}
+
+/* AUTO leaves the choice to the planner. */
+static const char *choose_on_gpus(struct nuna_study *study, const struct plan_call *call,
+                                  enum nuna_algorithm algorithm, struct nuna_candidate *choice)
+{
+    struct nuna_call whole = as_call(call);
+    struct nuna_job job = {call->collective, nuna_call_math(&whole), call->windowed,
+                           call->count * nuna_type_bytes(call->type)};
+    struct nuna_job planned = job;
+    planned.bytes = nuna_size_class(study, job.collective, job.bytes).planned_bytes;
+    const char *refusal = algorithm == NUNA_ALGO_AUTO
+                              ? nuna_choose(study, &planned, choice)
+                              : nuna_best_of(study, &planned, algorithm, choice);
+    if (!refusal)
+        nuna_estimate(study, &job, choice);
+    return refusal;
+}
+
+nunacoll_result_t plan_compare(const struct plan_comparison *comparison,
+                               const struct plan_call *call,
+                               struct nuna_candidate choices[PLAN_WAYS])
+{
+    for (int way = 0; way < PLAN_WAYS; way++) {
+        const char *refusal = comparison->host ? choose_on_host(comparison, call, &choices[way])
+                                               : choose_on_gpus(comparison->studies[way], call,
+                                                                NUNA_ALGO_AUTO, &choices[way]);
+        if (refusal)
+            return nuna_fail(NUNACOLL_INVALID_USAGE, "%s cannot run with NUNACOLL_ALGO=%s: %s",
+                             plan_call_text(comparison, call).text,
+                             nuna_algorithm_name(comparison->settings.algorithm), refusal);
+    }
+    return NUNACOLL_SUCCESS;
+}
+
+const char *plan_alternative(const struct plan_comparison *comparison, const struct plan_call *call,
+                             enum nuna_algorithm algorithm, struct nuna_candidate *best)
+{
+    return choose_on_gpus(comparison->studies[PLAN_BOTH], call, algorithm, best);
+}
+
+/* The bytes that one more element of `count` adds to the larger buffer. */
+static uint64_t bytes_per_count(const struct plan_comparison *comparison,
+                                const struct plan_call *call)
+{
+    bool per_rank = call->collective == NUNACOLL_ALL_GATHER ||
+                    call->collective == NUNACOLL_REDUCE_SCATTER ||
+                    call->collective == NUNACOLL_ALL_TO_ALL;
+    return nuna_type_bytes(call->type) * (per_rank ? comparison->machine->device_count : 1);
+}
+
+size_t plan_count_of(const struct plan_comparison *comparison, const struct plan_call *call,
+                     uint64_t bytes)
+{
+    uint64_t unit = bytes_per_count(comparison, call);
+    return call->collective == NUNACOLL_BARRIER ? 0 : (bytes + unit - 1) / unit;
+}
+
+uint64_t plan_bytes_of(const struct plan_comparison *comparison, const struct plan_call *call)
+{
+    return call->count * bytes_per_count(comparison, call);
+}
+
+struct plan_text plan_size_text(uint64_t bytes)
+{
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB"};
+    int unit = 0;
+    while (unit < 3 && bytes >> 10 * (unit + 1))
+        unit++;
+    struct plan_text size;
+    snprintf(size.text, sizeof size.text, "%.4g %s", ldexp((double)bytes, -10 * unit), units[unit]);
+    return size;
+}
+
+struct plan_text plan_call_text(const struct plan_comparison *comparison,
+                                const struct plan_call *call)
+{
+    int ranks = comparison->machine->device_count;
+    struct plan_text words;
+    snprintf(words.text, sizeof words.text, "%s%s%.16s on %d %s%s of %s",
+             nuna_collective_name(call->collective), call->count ? " of " : "",
+             call->count ? plan_size_text(plan_bytes_of(comparison, call)).text : "", ranks,
+             comparison->host ? "CPU rank" : "GPU", ranks == 1 ? "" : "s",
+             comparison->machine->name);
+    return words;
+}
+
+json_t *plan_json_open(const struct plan_comparison *comparison)
+{
+    const struct nuna_machine *machine = comparison->machine;
+    json_t *notes = json_array();
+    for (int i = 0; i < machine->note_count; i++)
+        json_array_append_new(notes, json_string(machine->notes[i]));
+    return json_pack("{ss si ss so si}", "format", "nunacoll-plan", "version", REPORT_VERSION,
+                     "machine", machine->name, "notes", notes, "ranks", machine->device_count);
+}
+
+nunacoll_result_t plan_json_print(json_t *report)
+{
+    if (!report)
+        return nuna_fail(NUNACOLL_SYSTEM_ERROR, "out of memory for the report");
+    json_dumpf(report, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
+    putchar('\n');
+    json_decref(report);
+    return NUNACOLL_SUCCESS;
+}
+
+void plan_print_caveats(const struct plan_comparison *comparison)
+{
+    const struct nuna_machine *machine = comparison->machine;
+    printf("\nAll times are modelled. `nunacoll topo` shows which of the machine's figures are "
+           "assumed.\n");
+    if (comparison->host)
+        printf("On CPUs there is nothing to place or route beyond what every plan does.\n");
+    int unstated = nuna_machine_count_pairs(machine, NUNA_LINK_UNSTATED);
+    if (unstated)
+        printf("The file does not state the links of %d pairs of GPUs; they are taken as PCIe.\n",
+               unstated);
+}

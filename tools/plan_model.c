@@ -1,0 +1,129 @@
+/* The report on a model's decode step. */
+#include <string.h>
+
+#include "base/status.h"
+#include "tools/plan.h"
+#include "workload/workload.h"
+
+enum { LINE_COLUMNS = 96 };
+
+struct step {
+    struct nuna_model model;
+    long batch, context;
+    struct nuna_step_call calls[NUNA_STEP_CALLS];
+    uint64_t bytes[NUNA_STEP_CALLS];
+    struct nuna_candidate choices[NUNA_STEP_CALLS][PLAN_WAYS];
+    double compute_us, communication_us[PLAN_WAYS];
+};
+
+static double token_us(const struct step *step, int way)
+{
+    return step->compute_us + step->communication_us[way];
+}
+
+static double saving_percent(const struct step *step, int way)
+{
+    return 100 * (1 - token_us(step, way) / token_us(step, PLAN_UNAWARE));
+}
+
+static nunacoll_result_t time_step(const struct plan_comparison *comparison, struct step *step)
+{
+    int ranks = comparison->machine->device_count;
+    nuna_decode_step(&step->model, ranks, step->batch, step->calls);
+    for (int i = 0; i < NUNA_STEP_CALLS; i++) {
+        struct plan_call call = {step->calls[i].collective, step->calls[i].type, false,
+                                 step->calls[i].count};
+        if (ranks == 1) /* a server makes no such calls then */
+            step->calls[i].repeats = 0;
+        step->bytes[i] = plan_bytes_of(comparison, &call);
+        NUNA_TRY(plan_compare(comparison, &call, step->choices[i]));
+        for (int way = 0; way < PLAN_WAYS; way++)
+            step->communication_us[way] +=
+                step->calls[i].repeats * step->choices[i][way].estimate.us;
+    }
+    step->compute_us = nuna_decode_compute_us(&step->model, &comparison->machine->chip, ranks,
+                                              step->batch, step->context);
+    return NUNACOLL_SUCCESS;
+}
+
+static json_t *step_as_json(const struct step *step)
+{
+    const struct nuna_model *model = &step->model;
+    json_t *calls = json_array();
+    for (int i = 0; i < NUNA_STEP_CALLS; i++)
+        json_array_append_new(calls, json_pack("{ss sI sI}", "collective",
+                                               nuna_collective_name(step->calls[i].collective),
+                                               "bytes", (json_int_t)step->bytes[i], "repeats",
+                                               (json_int_t)step->calls[i].repeats));
+    json_t *ways = json_object();
+    for (int way = 0; way < PLAN_WAYS; way++)
+        json_object_set_new(ways, plan_way_names[way],
+                            json_pack("{sf sf sf}", "us", token_us(step, way), "communication_us",
+                                      step->communication_us[way], "saving_percent",
+                                      saving_percent(step, way)));
+    json_t *shape = json_pack(
+        "{ss si si si si si sf sf}", "name", model->name, "hidden", (int)model->hidden, "layers",
+        (int)model->layers, "vocab", (int)model->vocab, "experts", (int)model->experts, "top_k",
+        (int)model->top_k, "parameters", nuna_model_parameters(model, model->experts),
+        "active_parameters", nuna_model_parameters(model, model->top_k));
+    return json_pack("{so si si so ss sf so}", "model", shape, "batch", (int)step->batch, "context",
+                     (int)step->context, "calls", calls, "compute_model", nuna_compute_model_text,
+                     "compute_us", step->compute_us, "modelled", ways);
+}
+
+static void print_wrapped(const char *text)
+{
+    while (*text) {
+        size_t length = strlen(text);
+        if (length > LINE_COLUMNS)
+            length = (const char *)memrchr(text, ' ', LINE_COLUMNS) - text;
+        printf("%.*s\n", (int)length, text);
+        text += length + (text[length] == ' ');
+    }
+}
+
+static void print_step(const struct plan_comparison *comparison, const struct step *step)
+{
+    const struct nuna_model *model = &step->model;
+    printf("%s: %ld layers of width %ld, %.1f billion parameters", model->name, model->layers,
+           model->hidden, nuna_model_parameters(model, model->experts) / 1e9);
+    if (model->experts)
+        printf(" (%.1f active)", nuna_model_parameters(model, model->top_k) / 1e9);
+    printf(" at %g bits\nOne decode step at batch %ld and context %ld:\n\n",
+           8 * model->weight_bytes, step->batch, step->context);
+    for (int i = 0; i < NUNA_STEP_CALLS; i++) {
+        struct plan_call call = {step->calls[i].collective, step->calls[i].type, false,
+                                 step->calls[i].count};
+        printf("  %4ld x %s, by %s\n", step->calls[i].repeats,
+               plan_call_text(comparison, &call).text,
+               nuna_algorithm_name(step->choices[i][PLAN_BOTH].algorithm));
+    }
+    printf("\n  %-10s %11s %17s %13s %7s\n", "awareness", "compute us", "communication us",
+           "us per token", "saving");
+    for (int way = 0; way < PLAN_WAYS; way++)
+        printf("  %-10s %11.1f %17.1f %13.1f %6.1f%%\n", plan_way_names[way], step->compute_us,
+               step->communication_us[way], token_us(step, way), saving_percent(step, way));
+    putchar('\n');
+    print_wrapped(nuna_compute_model_text);
+    plan_print_caveats(comparison);
+}
+
+nunacoll_result_t plan_report_model(const struct plan_comparison *comparison, const char *path,
+                                    long batch, long context, bool json)
+{
+    if (comparison->host)
+        return nuna_fail(NUNACOLL_INVALID_ARGUMENT,
+                         "%s has no GPUs, and compute is modelled for GPUs alone; "
+                         "`nunacoll-bench --model` measures on CPUs",
+                         comparison->machine->name);
+    struct step step = {.batch = batch, .context = context};
+    NUNA_TRY(nuna_model_read(path, &step.model));
+    NUNA_TRY(time_step(comparison, &step));
+    if (!json) {
+        print_step(comparison, &step);
+        return NUNACOLL_SUCCESS;
+    }
+    json_t *report = plan_json_open(comparison);
+    json_object_update_new(report, step_as_json(&step));
+    return plan_json_print(report);
+}

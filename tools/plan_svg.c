@@ -1,0 +1,406 @@
+/* The picture: for the unaware plan and the aware one, a sending chip above a receiving one. */
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/status.h"
+#include "tools/plan.h"
+#include "topology/file.h"
+
+enum {
+    WIDTH = 1240,
+    MARGIN = 24,
+    PANEL_WIDTH = 584,
+    CHIP_WIDTH = 500,
+    CHIP_HEIGHT_MAX = 190,
+    PANEL_TOP = 72,
+    SENDER_TOP = 92, /* within a panel */
+    CHIP_GAP = 74,
+    PANEL_FOOT = 96,
+    LEGEND_HEIGHT = 52,
+};
+
+static const char style[] =
+    "text{font:13px 'DejaVu Sans',Verdana,sans-serif;fill:#24292f}"
+    ".title{font-size:19px;font-weight:bold}.head{font-size:16px;font-weight:bold}"
+    ".dim{fill:#57606a;font-size:12px}.panel{fill:#f6f8fa;stroke:#d0d7de}"
+    ".domain{fill:#fff;stroke:#8c959f}.sm{fill:#e1e5ea}.maybe{fill:#fbd3a2}.chosen{fill:#ec7211}"
+    ".stack{fill:#fff;stroke:#8c959f}.may-hold{fill:#b6d7f7;stroke:#0969da}"
+    ".holds{fill:#0969da;stroke:#033d8b}.port{fill:#1a7f37;stroke:#fff}.idle{fill:#afb8c1}"
+    ".flow{fill:none;stroke:#6e56cf;stroke-opacity:.45;stroke-linecap:round}"
+    ".slowest{fill:none;stroke:#cf222e;stroke-width:2.5;stroke-linejoin:round}"
+    ".wire{stroke-dasharray:5 4}.end{fill:#cf222e}.switch{fill:#fff;stroke:#cf222e}";
+
+struct point {
+    double x, y;
+};
+
+/* One drawing of the chip. */
+struct view {
+    FILE *out;
+    const struct nuna_chip *chip;
+    struct point corner;
+    double cell;
+};
+
+struct panel {
+    struct nuna_footprint footprint;
+    struct nuna_walk walk;
+    const struct nuna_candidate *choice;
+    bool exact;            /* the footprint names single SMs and stacks */
+    double *sent, *landed; /* loads on the mesh */
+};
+
+static void write_text(FILE *out, const char *class, double x, double y, const char *text)
+{
+    fprintf(out, "<text class=\"%s\" x=\"%.1f\" y=\"%.1f\">", class, x, y);
+    for (; *text; text++)
+        if (strchr("<>&\"'", *text))
+            fprintf(out, "&#%d;", *text);
+        else
+            fputc(*text, out);
+    fputs("</text>\n", out);
+}
+
+static void write_box(FILE *out, const char *class, double x, double y, double width, double height,
+                      double rounding)
+{
+    fprintf(out,
+            "<rect class=\"%s\" x=\"%.1f\" y=\"%.1f\" width=\"%.1f\" height=\"%.1f\" rx=\"%g\"/>\n",
+            class, x, y, width, height, rounding);
+}
+
+static void write_dot(FILE *out, const char *class, struct point at, double radius)
+{
+    fprintf(out, "<circle class=\"%s\" cx=\"%.1f\" cy=\"%.1f\" r=\"%.1f\"/>\n", class, at.x, at.y,
+            radius);
+}
+
+static struct point centre(const struct view *view, struct nuna_site site)
+{
+    return (struct point){view->corner.x + (site.x + 0.5) * view->cell,
+                          view->corner.y + (site.y + 0.5) * view->cell};
+}
+
+static bool same_node(struct nuna_site a, struct nuna_site b)
+{
+    return a.x == b.x && a.y == b.y;
+}
+
+/* A port sits on the chip's outline if its node does. Ports of one node stand side by side. */
+static struct point port_point(const struct view *view, int port)
+{
+    const struct nuna_chip *chip = view->chip;
+    struct nuna_site site = chip->ports[port];
+    int before = 0;
+    int together = 0;
+    for (int other = 0; other < chip->port_count; other++) {
+        together += same_node(site, chip->ports[other]);
+        before += same_node(site, chip->ports[other]) && other < port;
+    }
+    int on_sides = 0;
+    for (int other = 0; other < chip->port_count; other++)
+        on_sides += chip->ports[other].x == 0 || chip->ports[other].x == chip->columns - 1;
+    bool at_side = site.x == 0 || site.x == chip->columns - 1;
+    bool at_end = site.y == 0 || site.y == chip->rows - 1;
+    double along = ((before + 0.5) / together - 0.5) * view->cell;
+    double outward = view->cell / 2 + 5;
+    struct point at = centre(view, site);
+    if (at_side && (!at_end || 2 * on_sides > chip->port_count))
+        return (struct point){at.x + (site.x ? outward : -outward), at.y + along};
+    return (struct point){at.x + along, at.y + (!at_end ? 0 : site.y ? outward : -outward)};
+}
+
+static const char *sm_class(const struct nuna_chip *chip, const struct panel *panel, int sm)
+{
+    for (int i = 0; i < panel->footprint.source_count; i++) {
+        int source = panel->footprint.sources[i].sm;
+        if (panel->exact ? source == sm : same_node(chip->sms[source], chip->sms[sm]))
+            return panel->exact ? "chosen" : "maybe";
+    }
+    return "sm";
+}
+
+/* Without a panel, all are drawn idle. */
+static void draw_floorplan(const struct view *view, const struct panel *panel)
+{
+    const struct nuna_chip *chip = view->chip;
+    double cell = view->cell;
+    for (int domain = 0; domain < chip->domain_count; domain++) {
+        const struct nuna_region *region = &chip->domains[domain];
+        write_box(view->out, "domain", view->corner.x + region->x * cell,
+                  view->corner.y + region->y * cell, region->columns * cell, region->rows * cell,
+                  3);
+    }
+    for (int first = 0, count; panel && first < chip->sm_count; first += count) {
+        for (count = 1; first + count < chip->sm_count; count++)
+            if (!same_node(chip->sms[first], chip->sms[first + count]))
+                break;
+        int across = (int)ceil(sqrt(count));
+        int down = (count + across - 1) / across;
+        struct point at = centre(view, chip->sms[first]);
+        double width = 0.86 * cell / across;
+        double height = 0.86 * cell / down;
+        for (int i = 0; i < count; i++) {
+            int row = i / across;
+            write_box(view->out, sm_class(chip, panel, first + i),
+                      at.x - 0.43 * cell + (i % across + 0.08) * width,
+                      at.y - 0.43 * cell + (row + 0.08) * height, 0.84 * width, 0.84 * height, 1);
+        }
+    }
+}
+
+static void draw_flows(const struct view *view, const double *load)
+{
+    const struct nuna_chip *chip = view->chip;
+    for (int y = 0; y < chip->rows; y++)
+        for (int x = 0; x < chip->columns; x++) {
+            const double *here = &load[(y * chip->columns + x) * NUNA_DIRECTIONS];
+            const double *below = here + chip->columns * NUNA_DIRECTIONS;
+            double shares[2] = {
+                x + 1 < chip->columns ? here[NUNA_EAST] + here[NUNA_DIRECTIONS + NUNA_WEST] : 0,
+                y + 1 < chip->rows ? here[NUNA_SOUTH] + below[NUNA_NORTH] : 0,
+            };
+            struct point at = centre(view, (struct nuna_site){(int16_t)x, (int16_t)y, 0});
+            for (int vertical = 0; vertical < 2; vertical++)
+                if (shares[vertical] > 0)
+                    fprintf(view->out,
+                            "<path class=\"flow\" stroke-width=\"%.1f\" d=\"M%.1f %.1f%c%.1f\"/>\n",
+                            0.5 + 14 * shares[vertical], at.x, at.y, "hv"[vertical], view -> cell);
+        }
+}
+
+static void draw_ports_and_stacks(const struct view *view, const struct panel *panel, bool receives)
+{
+    const struct nuna_chip *chip = view->chip;
+    uint32_t ports = 0;
+    uint32_t stacks = 0;
+    uint32_t exact_stacks = 0;
+    for (int i = 0; i < panel->footprint.source_count; i++) {
+        const struct nuna_source *source = &panel->footprint.sources[i];
+        ports |= source->ports;
+        stacks |= source->stacks;
+        exact_stacks |=
+            panel->exact && __builtin_popcount(source->stacks) == 1 ? source->stacks : 0;
+    }
+    double side = fmin(0.8 * view->cell, 26);
+    for (int stack = 0; stack < chip->stack_count && receives; stack++) {
+        struct point at = centre(view, chip->stacks[stack]);
+        const char *class = stacks >> stack & 1 ? "may-hold" : "stack";
+        write_box(view->out, exact_stacks >> stack & 1 ? "holds" : class, at.x - side / 2,
+                  at.y - side / 2, side, side, 2);
+    }
+    for (int port = 0; port < chip->port_count; port++)
+        write_dot(view->out, ports >> port & 1 ? "port" : "idle", port_point(view, port), 5.5);
+}
+
+/* From the SM to its port, round the nearer edge through the switch, and from port to stack. */
+static void draw_slowest(const struct view *sender, const struct view *receiver,
+                         const struct nuna_walk *walk, const char *link)
+{
+    const struct nuna_chip *chip = sender->chip;
+    struct nuna_site port = chip->ports[walk->longest.port];
+    struct point sm = centre(sender, chip->sms[walk->longest.sm]);
+    struct point exit = centre(sender, port);
+    struct point out = port_point(sender, walk->longest.port);
+    struct point in = port_point(receiver, walk->longest.port);
+    struct point entry = centre(receiver, port);
+    struct point stack = centre(receiver, chip->stacks[walk->longest.stack]);
+    bool left = 2 * port.x < chip->columns;
+    double edge = sender->corner.x + (left ? -24 : chip->columns * sender->cell + 24);
+    FILE *file = sender->out;
+    fprintf(file, "<path class=\"slowest\" d=\"M%.1f %.1fH%.1fV%.1fL%.1f %.1f\"/>\n", sm.x, sm.y,
+            exit.x, exit.y, out.x, out.y);
+    fprintf(file, "<path class=\"slowest wire\" d=\"M%.1f %.1fH%.1fV%.1fH%.1f\"/>\n", out.x, out.y,
+            edge, in.y, in.x);
+    fprintf(file, "<path class=\"slowest\" d=\"M%.1f %.1fL%.1f %.1fH%.1fV%.1f\"/>\n", in.x, in.y,
+            entry.x, entry.y, stack.x, stack.y);
+    write_dot(file, "end", sm, 4);
+    write_dot(file, "end", stack, 4);
+    double box_x = left ? edge - 12 : edge - 60;
+    double box_y = receiver->corner.y - CHIP_GAP + 22;
+    write_box(file, "switch", box_x, box_y, 72, 22, 11);
+    write_text(file, "dim", box_x + 36 - 3.3 * (double)strlen(link), box_y + 15, link);
+}
+
+static void draw_times(FILE *out, struct point at, const struct nuna_estimate *estimate,
+                       const struct nuna_estimate *unaware)
+{
+    const struct {
+        const char *name, *format;
+        double value, reference;
+    } bars[] = {
+        {"mean store", "%.0f ns", estimate->store_mean_ns, unaware->store_mean_ns},
+        {"slowest store", "%.0f ns", estimate->store_max_ns, unaware->store_max_ns},
+        {"whole call", "%.2f \u00b5s", estimate->us, unaware->us},
+    };
+    for (int i = 0; i < 3; i++) {
+        double y = at.y + 20 * i;
+        double full = i == 0 ? unaware->store_max_ns : bars[i].reference;
+        double width = fmin(1.15, bars[i].value / full) * 290;
+        char label[64];
+        snprintf(label, sizeof label, bars[i].format, bars[i].value);
+        write_text(out, "dim", at.x, y + 11, bars[i].name);
+        write_box(out, i == 1 ? "end" : "idle", at.x + 100, y, width, 13, 2);
+        write_text(out, "", at.x + 108 + width, y + 11, label);
+    }
+}
+
+static void load_panel(const struct nuna_chip *chip, struct panel *panel)
+{
+    for (int i = 0; i < panel->footprint.source_count; i++) {
+        const struct nuna_source *source = &panel->footprint.sources[i];
+        double share = source->share / __builtin_popcount(source->ports);
+        for (uint32_t ports = source->ports; ports; ports &= ports - 1) {
+            struct nuna_site port = chip->ports[__builtin_ctz(ports)];
+            nuna_load_mesh(chip, panel->sent, chip->sms[source->sm], port, share);
+            for (uint32_t stacks = source->stacks; stacks; stacks &= stacks - 1)
+                nuna_load_mesh(chip, panel->landed, port, chip->stacks[__builtin_ctz(stacks)],
+                               share / __builtin_popcount(source->stacks));
+        }
+    }
+}
+
+static double cell_size(const struct nuna_chip *chip)
+{
+    return fmin((double)CHIP_WIDTH / chip->columns, (double)CHIP_HEIGHT_MAX / chip->rows);
+}
+
+static double panel_height(const struct nuna_chip *chip)
+{
+    return SENDER_TOP + 2 * chip->rows * cell_size(chip) + CHIP_GAP + PANEL_FOOT;
+}
+
+static void draw_panel(FILE *out, const struct nuna_study *study, const struct panel *panel,
+                       const struct nuna_candidate *unaware)
+{
+    const struct nuna_machine *machine = study->request.machine;
+    const struct nuna_chip *chip = &machine->chip;
+    const struct nuna_candidate *choice = panel->choice;
+    bool aware = choice != unaware;
+    double left = aware ? WIDTH - MARGIN - PANEL_WIDTH : MARGIN;
+    double cell = cell_size(chip);
+    double x = left + (PANEL_WIDTH - chip->columns * cell) / 2;
+    struct view sender = {out, chip, {x, PANEL_TOP + SENDER_TOP}, cell};
+    struct view receiver = {out, chip, {x, sender.corner.y + chip->rows * cell + CHIP_GAP}, cell};
+    char line[160] = "Unaware";
+    write_box(out, "panel", left, PANEL_TOP, PANEL_WIDTH, panel_height(chip), 8);
+    if (aware)
+        snprintf(line, sizeof line, "Placed and routed: %.2f\u00d7 as fast",
+                 unaware->estimate.us / choice->estimate.us);
+    write_text(out, "head", left + 18, PANEL_TOP + 28, line);
+    int domains = study->splits[choice->arrangement.split].count;
+    int length = snprintf(line, sizeof line, "%s, %u blocks %s, ",
+                          nuna_algorithm_name(choice->algorithm), choice->arrangement.role_count,
+                          choice->arrangement.pinned ? "pinned" : "anywhere");
+    snprintf(line + length, sizeof line - length,
+             domains > 1 ? "ports steered in %d domains" : "addresses hashed over all ports",
+             domains);
+    write_text(out, "dim", left + 18, PANEL_TOP + 48, line);
+    write_text(out, "", x + 64, sender.corner.y - 14, "Sending GPU: from SMs to ports");
+    write_text(out, "", x + 64, receiver.corner.y - 14, "Receiving GPU: from ports to buffers");
+
+    draw_floorplan(&sender, panel);
+    draw_flows(&sender, panel->sent);
+    draw_ports_and_stacks(&sender, panel, false);
+    draw_floorplan(&receiver, NULL);
+    draw_flows(&receiver, panel->landed);
+    draw_ports_and_stacks(&receiver, panel, true);
+    draw_slowest(&sender, &receiver, &panel->walk,
+                 nuna_machine_count_pairs(machine, NUNA_LINK_SWITCHED) ? "switch" : "link");
+    draw_times(out, (struct point){left + 42, receiver.corner.y + chip->rows * cell + 24},
+               &choice->estimate, &unaware->estimate);
+}
+
+static void draw_legend(FILE *out, double y)
+{
+    static const struct {
+        const char *class, *words;
+    } keys[] = {
+        {"chosen", "SM chosen"},      {"maybe", "SM where a block may land"},
+        {"holds", "stack chosen"},    {"may-hold", "stack where a buffer may lie"},
+        {"port", "I/O port"},         {"flow", "traffic, by width"},
+        {"slowest", "slowest store"},
+    };
+    double x = MARGIN + 4;
+    for (size_t i = 0; i < sizeof keys / sizeof *keys; i++) {
+        if (i < 4)
+            write_box(out, keys[i].class, x + 6, y - 11, 13, 13, 2);
+        else if (i == 4)
+            write_dot(out, keys[i].class, (struct point){x + 13, y - 4.5}, 5.5);
+        else
+            fprintf(out, "<path class=\"%s\" stroke-width=\"5\" d=\"M%.1f %.1fh19\"/>\n",
+                    keys[i].class, x, y - 4.5);
+        write_text(out, "dim", x + 26, y, keys[i].words);
+        x += 52 + 6.5 * (double)strlen(keys[i].words);
+    }
+}
+
+static bool draw_way(FILE *out, struct nuna_study *study, const struct nuna_candidate *choice,
+                     const struct nuna_candidate *unaware)
+{
+    const struct nuna_chip *chip = &study->request.machine->chip;
+    size_t links = (size_t)chip->columns * chip->rows * NUNA_DIRECTIONS;
+    double *loads = calloc(2 * links, sizeof *loads);
+    if (!loads)
+        return false;
+    struct panel panel = {
+        .walk = *nuna_walk(study, choice->arrangement),
+        .choice = choice,
+        .exact = study->steerable && choice->arrangement.pinned,
+        .sent = loads,
+        .landed = loads + links,
+    };
+    nuna_find_footprint(study, choice->arrangement, &panel.footprint);
+    load_panel(chip, &panel);
+    draw_panel(out, study, &panel, unaware);
+    free(loads);
+    return true;
+}
+
+static bool draw(FILE *out, const struct plan_comparison *comparison, const struct plan_call *call,
+                 const struct nuna_candidate choices[PLAN_WAYS])
+{
+    const struct nuna_chip *chip = &comparison->machine->chip;
+    double height = ceil(PANEL_TOP + panel_height(chip) + LEGEND_HEIGHT);
+    fprintf(out,
+            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%.0f\" "
+            "viewBox=\"0 0 %d %.0f\">\n<style>%s</style>\n"
+            "<rect width=\"100%%\" height=\"100%%\" fill=\"#fff\"/>\n",
+            WIDTH, height, WIDTH, height, style);
+    write_text(out, "title", MARGIN, 34, plan_call_text(comparison, call).text);
+    char line[160];
+    snprintf(line, sizeof line,
+             "Modelled, not measured. Each GPU has %d SMs in %d domain%s, %d memory stacks and %d "
+             "ports, whose positions are %s.",
+             chip->sm_count, chip->domain_count, chip->domain_count == 1 ? "" : "s",
+             chip->stack_count, chip->port_count, nuna_provenance_name(chip->port_provenance));
+    write_text(out, "dim", MARGIN, 56, line);
+    const struct nuna_candidate *unaware = &choices[PLAN_UNAWARE];
+    bool drawn = draw_way(out, comparison->studies[PLAN_UNAWARE], unaware, unaware) &&
+                 draw_way(out, comparison->studies[PLAN_BOTH], &choices[PLAN_BOTH], unaware);
+    draw_legend(out, height - 22);
+    fputs("</svg>", out);
+    return drawn;
+}
+
+nunacoll_result_t plan_draw(const struct plan_comparison *comparison, const struct plan_call *call,
+                            const char *path)
+{
+    if (comparison->host)
+        return nuna_fail(NUNACOLL_INVALID_ARGUMENT, "%s has no GPU to draw",
+                         comparison->machine->name);
+    struct nuna_candidate choices[PLAN_WAYS];
+    NUNA_TRY(plan_compare(comparison, call, choices));
+    char *text = NULL;
+    size_t size;
+    FILE *out = open_memstream(&text, &size);
+    bool drawn = out && draw(out, comparison, call, choices);
+    if (out && fclose(out) != 0)
+        drawn = false;
+    errno = drawn ? nuna_replace_file(path, text, 0666) : ENOMEM;
+    nunacoll_result_t result = errno ? nuna_fail_errno("cannot write %s", path) : NUNACOLL_SUCCESS;
+    free(text);
+    return result;
+}
