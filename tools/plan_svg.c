@@ -28,7 +28,7 @@ static const char style[] =
     ".domain{fill:#fff;stroke:#8c959f}.sm{fill:#e1e5ea}.maybe{fill:#fbd3a2}.chosen{fill:#ec7211}"
     ".stack{fill:#fff;stroke:#8c959f}.may-hold{fill:#b6d7f7;stroke:#0969da}"
     ".holds{fill:#0969da;stroke:#033d8b}.port{fill:#1a7f37;stroke:#fff}.idle{fill:#afb8c1}"
-    ".flow{fill:none;stroke:#6e56cf;stroke-opacity:.45;stroke-linecap:round}"
+    ".flow{fill:none;stroke:#a796e8;stroke-linecap:round}"
     ".slowest{fill:none;stroke:#cf222e;stroke-width:2.5;stroke-linejoin:round}"
     ".wire{stroke-dasharray:5 4}.end{fill:#cf222e}.switch{fill:#fff;stroke:#cf222e}";
 
