@@ -3,6 +3,7 @@
 
 #include "backend/cuda/probe.h"
 #include "backend/cuda/probe_sampler.h"
+#include "topology/build.h"
 #include "topology/cache.h"
 
 enum { SCRATCH_BYTES = 8 << 20 };
@@ -90,7 +91,12 @@ static nunacoll_result_t describe_site(struct site *site, bool measure,
     }
     if (measure)
         NUNA_TRY(measure_site(site));
-    return nuna_machine_from_devices(site->devices, site->count, machine);
+    NUNA_TRY(nuna_machine_from_devices(site->devices, site->count, machine));
+    for (int self = 0; self < site->count; self++)
+        if (site->devices[self].locality.provenance != NUNA_MEASURED)
+            nuna_machine_note(*machine, "A GPU that has not been measured counts as one domain; "
+                                        "`nunacoll probe` measures it.");
+    return NUNACOLL_SUCCESS;
 }
 
 static void close_site(struct site *site)

@@ -1,0 +1,76 @@
+#include <getopt.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/status.h"
+#include "tools/commands.h"
+#include "tools/topo.h"
+
+#define DEFAULT_OUTPUT "nunacoll-machine.json"
+
+static void print_usage(FILE *out)
+{
+    fputs("usage: nunacoll probe [--output FILE] [--json]\n\n"
+          "Measures each GPU's locality domains and their distance to I/O, or without a GPU the\n"
+          "time from core to core, and saves a machine file. Run it on an idle machine.\n\n"
+          "  -o, --output FILE  where to save it (" DEFAULT_OUTPUT ")\n"
+          "      --json         print the summary as JSON\n",
+          out);
+}
+
+static bool has_same_devices(const struct nuna_machine *a, const struct nuna_machine *b)
+{
+    bool same = a->device_count == b->device_count;
+    for (int i = 0; same && i < a->device_count; i++)
+        same = strcmp(a->devices[i].name, b->devices[i].name) == 0 &&
+               memcmp(a->devices[i].uuid, b->devices[i].uuid, NUNA_UUID_BYTES) == 0;
+    return same;
+}
+
+/* Tuning takes far longer than probing, so replacing the file must not lose it. */
+static void keep_tuning(const char *path, struct nuna_machine *machine)
+{
+    struct stat status;
+    struct nuna_machine *old;
+    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode) ||
+        nuna_machine_open(path, &old) != NUNACOLL_SUCCESS)
+        return;
+    if (has_same_devices(old, machine))
+        machine->tuning = old->tuning;
+    else if (old->tuning.count)
+        fprintf(stderr, "nunacoll probe: the tuning in %s was for other devices, and is dropped\n",
+                path);
+    nuna_machine_free(old);
+}
+
+static nunacoll_result_t probe(const char *output, bool as_json)
+{
+    struct nuna_machine *machine;
+    NUNA_TRY(nuna_this_machine(true, &machine));
+    keep_tuning(output, machine);
+    nunacoll_result_t result = nuna_print_summary(machine, as_json);
+    if (result == NUNACOLL_SUCCESS)
+        result = nuna_machine_save(machine, output);
+    if (result == NUNACOLL_SUCCESS && !as_json)
+        printf("\nSaved %s\n", output);
+    nuna_machine_free(machine);
+    return result;
+}
+
+int nuna_probe_command(int argc, char **argv)
+{
+    struct nuna_machine_options options = {.output = DEFAULT_OUTPUT};
+    int exit_status;
+    if (!nuna_parse_machine_options(argc, argv, print_usage, &options, &exit_status))
+        return exit_status;
+    if (optind < argc) {
+        fprintf(stderr, "nunacoll probe: unexpected \"%s\"; to save there, use --output\n",
+                argv[optind]);
+        return NUNA_EXIT_USAGE;
+    }
+    if (probe(options.output, options.as_json) == NUNACOLL_SUCCESS)
+        return NUNA_EXIT_OK;
+    fprintf(stderr, "nunacoll probe: %s\n", nuna_last_message());
+    return NUNA_EXIT_FAILURE;
+}

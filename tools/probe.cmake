@@ -1,0 +1,1 @@
+target_sources(nunacoll-tool PRIVATE probe.c)
