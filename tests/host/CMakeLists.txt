@@ -2,7 +2,10 @@ add_library(nuna_test_host STATIC team.c workload.c)
 target_link_libraries(nuna_test_host PUBLIC nuna_cpu_kernels nuna_planner nuna_test_harness
                       nuna_test_reference)
 
-foreach(part kernels)
+foreach(part arithmetic kernels)
   nunacoll_add_test(host-${part} SOURCES test_${part}.c LIBRARIES nuna_test_host)
   set_tests_properties(host-${part} PROPERTIES LABELS host)
 endforeach()
+
+nunacoll_add_test(soak-host SOURCES test_soak.c LIBRARIES nuna_test_host nuna_comm)
+set_tests_properties(soak-host PROPERTIES LABELS host)

@@ -73,6 +73,7 @@ static nunacoll_result_t host_map_scratch(void *state, const struct nuna_machine
     NUNA_TRY(nuna_exchange_agree(
         exchange, nuna_shared_memory_create(bytes, host->numa_node, &host->own_scratch)));
     NUNA_TRY(nuna_shared_memory_map_peers(exchange, &host->own_scratch, bytes, host->scratch));
+    nuna_shared_memory_keep_from_children(&host->own_scratch);
     return check_access(host);
 }
 

@@ -75,7 +75,8 @@ static void release(struct nuna_shared_memory *memory)
 {
     if (memory->base)
         munmap(memory->base, memory->bytes);
-    close(memory->fd);
+    if (memory->fd >= 0)
+        close(memory->fd);
     memory->base = NULL;
 }
 
@@ -93,6 +94,13 @@ nunacoll_result_t nuna_shared_memory_create(size_t bytes, int numa_node,
     return result;
 }
 
+void nuna_shared_memory_keep_from_children(struct nuna_shared_memory *memory)
+{
+    madvise(memory->base, memory->bytes, MADV_DONTFORK);
+    close(memory->fd);
+    memory->fd = -1;
+}
+
 void nuna_shared_memory_free(struct nuna_shared_memory *memory)
 {
     if (memory->base)
@@ -105,7 +113,9 @@ static nunacoll_result_t map_peer(int peer, int fd, size_t bytes, char **base)
     if (fd < 0 || fstat(fd, &status) != 0 || (uint64_t)status.st_size < bytes)
         return nuna_fail(NUNACOLL_SYSTEM_ERROR, "did not get %zu bytes of memory from rank %d",
                          bytes, peer);
-    return map(fd, bytes, base);
+    NUNA_TRY(map(fd, bytes, base));
+    madvise(*base, bytes, MADV_DONTFORK);
+    return NUNACOLL_SUCCESS;
 }
 
 nunacoll_result_t nuna_shared_memory_map_peers(const struct nuna_exchange *exchange,

@@ -15,6 +15,9 @@ struct nuna_shared_memory {
 nunacoll_result_t nuna_shared_memory_create(size_t bytes, int numa_node,
                                             struct nuna_shared_memory *memory);
 
+/* Once the peers have it: from now on a forked child neither reaches the memory nor keeps it. */
+void nuna_shared_memory_keep_from_children(struct nuna_shared_memory *memory);
+
 /* Does nothing if `base` is NULL. */
 void nuna_shared_memory_free(struct nuna_shared_memory *memory);
 
