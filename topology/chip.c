@@ -149,18 +149,20 @@ static const char *preset_by_name(const char *name)
     return NULL;
 }
 
-static const char *preset_by_generation(int compute_capability)
+static const char *preset_by_generation(const struct nuna_device *device)
 {
-    if (compute_capability >= 100)
+    int generation = device->compute_capability;
+    if (generation >= 100)
         return "b200";
-    return compute_capability > 0 && compute_capability < 80 ? "dgx1-v100" : "h100";
+    bool before_ampere = (generation > 0 && generation < 80) || strstr(device->name, "Tesla");
+    return before_ampere ? "dgx1-v100" : "h100";
 }
 
 nunacoll_result_t nuna_machine_borrow_chip(struct nuna_machine *machine)
 {
     const struct nuna_device *device = &machine->devices[0];
     const char *recognised = preset_by_name(device->name);
-    const char *name = recognised ? recognised : preset_by_generation(device->compute_capability);
+    const char *name = recognised ? recognised : preset_by_generation(device);
     struct nuna_machine *preset;
     NUNA_TRY(nuna_machine_open(name, &preset));
     struct nuna_chip *chip = &machine->chip;

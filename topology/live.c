@@ -78,7 +78,8 @@ static bool is_well_formed(const struct nuna_device *device)
         locality->sm_id_count < 0 || locality->sm_id_count > NUNA_SM_IDS_MAX)
         return false;
     for (int id = 0; id < locality->sm_id_count; id++)
-        if (locality->sm_domain[id] >= locality->domain_count)
+        if (locality->sm_domain[id] < NUNA_UNKNOWN ||
+            locality->sm_domain[id] >= locality->domain_count)
             return false;
     return device->nvlink_count <= NUNA_NVLINKS_MAX &&
            device->peer_count <= NUNA_VISIBLE_PEERS_MAX &&

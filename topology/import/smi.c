@@ -99,9 +99,9 @@ static nunacoll_result_t read_cells(const char **at, int row, const struct nuna_
         struct word cell = take_word(at);
         long peer = found->gpus[column].order;
         int links = read_cell(cell);
-        if (!cell.length || (!**at && column < found->count - 1))
-            return nuna_refuse("truncated: the row of GPU%ld has %d of its %d cells", name,
-                               column + (cell.length > 0), found->count);
+        if (!cell.length || (!**at && !(column == found->count - 1 && column == row)))
+            return nuna_refuse("truncated: the row of GPU%ld has %d of its %d cells", name, column,
+                               found->count);
         if (column == row ? !is(cell, "X") : links < 0)
             return nuna_refuse("GPU%ld to GPU%ld is \"%.*s\", not %s%s", name, peer,
                                cell.length < 16 ? cell.length : 16, cell.text,

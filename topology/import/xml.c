@@ -52,7 +52,9 @@ static void keep_first_fault(void *context, xmlError *error)
 
 static bool is_cut_short(const char *text)
 {
-    return !strstr(text, "</topology>") && !strstr(text, "</system>");
+    if (strstr(text, "<topology") || strstr(text, "<system"))
+        return !strstr(text, "</topology>") && !strstr(text, "</system>");
+    return !strstr(text, "</");
 }
 
 nunacoll_result_t nuna_xml_parse(const char *text, int line_number, xmlDoc **document)

@@ -1,0 +1,263 @@
+/* The survey and its inference, on made-up chips behind a sampler. */
+#include "kernels/probe.h"
+#include "tests/topology/support.h"
+#include "topology/survey.h"
+
+enum { SCRATCH = 8 << 20, PAGES = SCRATCH / NUNA_PROBED_PAGE_BYTES, SEEDS = 20 };
+
+struct chip {
+    int sms, domains;
+    double gap_ns;      /* for each domain between an SM and the memory */
+    double noise_ns;    /* a normal deviation */
+    double stall_share; /* of samples that take ten times as long */
+    double spread_ns;   /* each SM and each page is slower by up to this */
+    double cluster_ns;  /* groups of 16 SMs each find a page nearer or further by up to this */
+    uint32_t mask;      /* the bits whose parity gives the side; else a hash of `grain` bytes */
+    uint32_t grain;
+    int io_domain;
+
+    unsigned short random[3];
+    uint64_t salt;
+    int8_t sm_domain[NUNA_SM_IDS_MAX];
+    long samples;
+};
+
+static const struct chip hopper = {.sms = 132,
+                                   .domains = 2,
+                                   .gap_ns = 90,
+                                   .noise_ns = 8,
+                                   .stall_share = 0.005,
+                                   .spread_ns = 10,
+                                   .cluster_ns = 15,
+                                   .mask = 0xB3000};
+
+static struct nuna_locality locality;
+static struct nuna_scratch_map map;
+
+/* From 0 to 1, fixed by the chip and the two numbers. */
+static double fixed_draw(const struct chip *chip, uint64_t a, uint64_t b)
+{
+    uint64_t bits = chip->salt + a * 0x9e3779b97f4a7c15 + b * 0xd1342543de82ef95;
+    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
+    bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
+    return (double)((bits ^ bits >> 31) >> 11) * 0x1p-53;
+}
+
+static struct chip build(struct chip chip, int seed)
+{
+    memcpy(chip.random, (unsigned short[])SEED(seed), sizeof chip.random);
+    chip.salt = nrand48(chip.random);
+    memset(chip.sm_domain, NUNA_UNKNOWN, sizeof chip.sm_domain);
+    for (int id = 0, placed = 0; placed < chip.sms; id++)
+        if (draw(chip.random, 12)) { /* ids have gaps, and domain 0 is the largest */
+            chip.sm_domain[id] =
+                (int8_t)(draw(chip.random, 6) ? draw(chip.random, chip.domains) : 0);
+            placed++;
+        }
+    return chip;
+}
+
+static int domain_of(const struct chip *chip, uint32_t offset)
+{
+    if (chip->mask)
+        return __builtin_parity(offset & chip->mask) ^ (fixed_draw(chip, 1, offset >> 21) < 0.5);
+    return chip->grain ? (int)(fixed_draw(chip, 1, offset / chip->grain) * chip->domains) : 0;
+}
+
+static nunacoll_result_t find_sms(void *context, bool present[NUNA_SM_IDS_MAX])
+{
+    for (int id = 0; id < NUNA_SM_IDS_MAX; id++)
+        present[id] = ((struct chip *)context)->sm_domain[id] != NUNA_UNKNOWN;
+    return NUNACOLL_SUCCESS;
+}
+
+static nunacoll_result_t time_samples(void *context, struct nuna_sample *samples, int count)
+{
+    struct chip *chip = context;
+    assert_in_range(count, 1, NUNA_SAMPLES_MAX);
+    chip->samples += count;
+    for (struct nuna_sample *sample = samples; sample < samples + count; sample++) {
+        int here = (int)chip->sm_domain[sample->sm], there = domain_of(chip, sample->offset);
+        uint32_t page = sample->offset / NUNA_PROBED_PAGE_BYTES;
+        double ns = 140 + chip->gap_ns * abs(here - there);
+        if (sample->peer != NUNA_OWN_SCRATCH)
+            ns = 1400 + chip->gap_ns * (abs(here - chip->io_domain) + abs(there - chip->io_domain));
+        ns += chip->spread_ns * (fixed_draw(chip, 2, sample->sm) + fixed_draw(chip, 3, page));
+        ns += chip->cluster_ns * fixed_draw(chip, 4 + sample->sm / 16 * 8 + here, page);
+        ns += chip->noise_ns * sqrt(-2 * log(1 - erand48(chip->random))) *
+              cos(2 * M_PI * erand48(chip->random));
+        ns *= erand48(chip->random) < chip->stall_share ? 10 : 1;
+        sample->ns = here == NUNA_UNKNOWN ? 0 : (float)fmax(ns, 1);
+    }
+    return NUNACOLL_SUCCESS;
+}
+
+#define SAMPLER(chip) (&(struct nuna_sampler){chip, find_sms, time_samples})
+
+/* Checks every SM, and gives the label of each true domain. */
+static void match_sms(const struct chip *chip, int8_t *labels)
+{
+    assert_int_equal(locality.domain_count, chip->domains);
+    for (int id = 0; id < NUNA_SM_IDS_MAX; id++)
+        if (chip->sm_domain[id] != NUNA_UNKNOWN)
+            labels[chip->sm_domain[id]] = locality.sm_domain[id];
+    for (int id = 0; id < NUNA_SM_IDS_MAX; id++)
+        assert_int_equal(locality.sm_domain[id], chip->sm_domain[id] == NUNA_UNKNOWN
+                                                     ? NUNA_UNKNOWN
+                                                     : labels[chip->sm_domain[id]]);
+}
+
+static void assert_labels(const struct chip *chip)
+{
+    int8_t labels[NUNA_CHIP_DOMAINS_MAX] = {0};
+    match_sms(chip, labels);
+    int right = 0;
+    for (int page = 0; page < PAGES; page++)
+        right += map.page_domain[page] == labels[domain_of(chip, page * NUNA_PROBED_PAGE_BYTES)];
+    assert_in_range(right, PAGES - PAGES / 200, PAGES);
+    assert_int_equal(map.page_domain[PAGES], NUNA_UNKNOWN);
+}
+
+static void two_sides_are_found_and_clusters_within_them_are_not(void **state)
+{
+    (void)state;
+    for (int seed = 0; seed < SEEDS; seed++) {
+        struct chip chip = build(hopper, seed);
+        chip.mask = seed % 2 ? 0xB3000 : 0x1EF000;
+        chip.noise_ns = seed; /* the quieter, the plainer the clusters */
+        assert_ok(nuna_survey_chip(SAMPLER(&chip), SCRATCH, &locality, &map));
+        assert_labels(&chip);
+        assert_int_equal(locality.side_mask, chip.mask);
+        assert_int_equal(locality.side_bytes, 4096);
+        assert_float_equal(locality.near_ns, 140 + 10 + 7.5, 5);
+        assert_float_equal(locality.far_ns - locality.near_ns, 90, 5);
+        assert_true(locality.confidence > 0.99);
+    }
+}
+
+static void more_domains_and_other_grains_are_found(void **state)
+{
+    (void)state;
+    static const struct {
+        int sms, domains;
+        uint32_t grain;
+    } shapes[] = {{16, 2, 4096}, {132, 2, 65536}, {148, 3, 8192}, {576, 4, 4096}, {200, 6, 4096}};
+    for (int seed = 0; seed < SEEDS; seed++) {
+        struct chip chip = hopper;
+        chip.mask = 0;
+        chip.sms = shapes[seed % 5].sms;
+        chip.domains = shapes[seed % 5].domains;
+        chip.grain = shapes[seed % 5].grain;
+        chip = build(chip, seed);
+        assert_ok(nuna_survey_chip(SAMPLER(&chip), SCRATCH, &locality, &map));
+        assert_labels(&chip);
+        assert_int_equal(locality.side_bytes, chip.grain);
+        assert_int_equal(locality.side_mask, 0);
+    }
+}
+
+static void sides_finer_than_a_page_leave_pages_unlabelled(void **state)
+{
+    (void)state;
+    struct chip chip = build(hopper, 1);
+    chip.mask = 0xB3400;
+    assert_ok(nuna_survey_chip(SAMPLER(&chip), SCRATCH, &locality, &map));
+    assert_int_equal(locality.side_bytes, 0x400);
+    for (int page = 0; page < PAGES; page++)
+        assert_int_equal(map.page_domain[page], NUNA_UNKNOWN);
+}
+
+static void noise_alone_gives_one_domain(void **state)
+{
+    (void)state;
+    for (int seed = 0; seed < 10 * SEEDS; seed++) {
+        struct chip chip = build((struct chip){.sms = (int[]){1, 4, 8, 24, 132}[seed % 5],
+                                               .domains = 1,
+                                               .noise_ns = (double[]){0, 3, 20, 60}[seed % 4],
+                                               .stall_share = (double[]){0, 0.01, 0.1}[seed % 3],
+                                               .spread_ns = seed % 7 * 15},
+                                 seed);
+        assert_ok(nuna_survey_chip(SAMPLER(&chip), SCRATCH, &locality, &map));
+        if (locality.domain_count != 1)
+            fail_msg("seed %d gave %d domains", seed, locality.domain_count);
+        assert_int_equal(nuna_locality_count_sms(&locality, 0), chip.sms);
+        assert_int_equal(map.page_domain[0], NUNA_UNKNOWN);
+        if (chip.noise_ns == 60 && chip.spread_ns == 0)
+            assert_true(locality.confidence < 0.5);
+    }
+}
+
+static void a_kept_locality_is_checked_against_the_chip(void **state)
+{
+    (void)state;
+    for (int seed = 0; seed < SEEDS; seed++) {
+        struct chip chip = build(hopper, seed), other = build(hopper, seed + 100), flat = chip;
+        flat.gap_ns = 0;
+        assert_ok(nuna_survey_chip(SAMPLER(&chip), SCRATCH, &locality, &map));
+        bool fits;
+        chip.salt++; /* a new allocation */
+        assert_ok(nuna_survey_pages(SAMPLER(&chip), SCRATCH, &locality, &map, &fits));
+        assert_true(fits);
+        assert_labels(&chip);
+        assert_ok(nuna_survey_pages(SAMPLER(&other), SCRATCH, &locality, &map, &fits));
+        assert_false(fits);
+        assert_ok(nuna_survey_pages(SAMPLER(&flat), SCRATCH, &locality, &map, &fits));
+        assert_false(fits);
+    }
+}
+
+static void peers_show_the_distance_to_io(void **state)
+{
+    (void)state;
+    struct chip chip = build(hopper, 3);
+    chip.io_domain = 1;
+    chip.stall_share = 0;
+    assert_ok(nuna_survey_chip(SAMPLER(&chip), SCRATCH, &locality, &map));
+    struct nuna_landmarks landmarks[2] = {0};
+    assert_ok(nuna_survey_peers(SAMPLER(&chip), landmarks, 2, &locality, &map));
+    assert_float_equal(locality.io_distance_ns[0], NUNA_UNKNOWN, 0);
+
+    nuna_choose_landmarks(&locality, &map, SCRATCH, &landmarks[1]);
+    assert_ok(nuna_survey_peers(SAMPLER(&chip), landmarks, 2, &locality, &map));
+    int8_t labels[2] = {0};
+    match_sms(&chip, labels);
+    assert_float_equal(locality.io_distance_ns[labels[1]], 0, 0);
+    assert_float_equal(locality.io_distance_ns[labels[0]], 90, 6);
+    for (int here = 0; here < 2; here++)
+        for (int there = 0; there < 2; there++) {
+            assert_float_equal(map.remote_ns[1][labels[here]][labels[there]],
+                               1417.5 + 90 * (2 - here - there), 8);
+            assert_int_equal(map.remote_ns[0][here][there], 0);
+        }
+}
+
+/* SMs time their samples side by side. The bound holds even if they all took turns. */
+static void the_work_fits_in_a_second(void **state)
+{
+    (void)state;
+    const double local_us = 0.5, remote_us = 2; /* above any published round trip */
+    struct chip chip = hopper;
+    chip.sms = 160;
+    chip = build(chip, 5);
+    assert_ok(nuna_survey_chip(SAMPLER(&chip), UINT64_C(256) << 20, &locality, &map));
+    long local = chip.samples;
+    static struct nuna_landmarks landmarks[NUNACOLL_MAX_RANKS];
+    for (int rank = 1; rank < NUNACOLL_MAX_RANKS; rank++)
+        nuna_choose_landmarks(&locality, &map, UINT64_C(256) << 20, &landmarks[rank]);
+    assert_ok(nuna_survey_peers(SAMPLER(&chip), landmarks, NUNACOLL_MAX_RANKS, &locality, &map));
+    long remote = chip.samples - local;
+    print_message("%ld local and %ld remote samples\n", local, remote);
+    assert_true((local * local_us + remote * remote_us) * NUNA_PROBE_ACCESSES < 0.3e6);
+
+    struct chip quiet = build((struct chip){.sms = 132, .domains = 1, .noise_ns = 2}, 1);
+    assert_ok(nuna_survey_chip(SAMPLER(&quiet), SCRATCH, &locality, &map));
+    assert_int_equal(quiet.samples, 132 * 16);
+}
+
+NUNA_TEST_MAIN("survey", cmocka_unit_test(two_sides_are_found_and_clusters_within_them_are_not),
+               cmocka_unit_test(more_domains_and_other_grains_are_found),
+               cmocka_unit_test(sides_finer_than_a_page_leave_pages_unlabelled),
+               cmocka_unit_test(noise_alone_gives_one_domain),
+               cmocka_unit_test(a_kept_locality_is_checked_against_the_chip),
+               cmocka_unit_test(peers_show_the_distance_to_io),
+               cmocka_unit_test(the_work_fits_in_a_second))
