@@ -1,0 +1,27 @@
+add_executable(nunacoll-bench
+  main.c options.c output.c session.c compare.c
+  sweep.c table.c plot.c awareness.c tune.c model.c
+  team.c team_fork.c team_launch.c team_mpi.c module.c platform.c
+  worker.c workload.c pattern.c device_host.c
+  contender_nunacoll.c contender_mpi.c contender_floor.c)
+target_link_libraries(nunacoll-bench PRIVATE nunacoll nuna_base nuna_topology nuna_workload PkgConfig::hwloc
+                      PkgConfig::jansson m ${CMAKE_DL_LIBS})
+
+# One module for each MPI, so that the benchmark itself runs where there is none.
+function(nunacoll_bench_mpi name package)
+  pkg_check_modules(bench_${name} QUIET IMPORTED_TARGET ${package})
+  if(NOT bench_${name}_FOUND)
+    message(STATUS "No ${package}: the benchmark will lack the peer ${name}")
+    return()
+  endif()
+  add_library(nunacoll-bench-${name} MODULE mpi_module.c)
+  target_link_libraries(nunacoll-bench-${name} PRIVATE PkgConfig::bench_${name})
+  add_dependencies(nunacoll-bench nunacoll-bench-${name})
+endfunction()
+
+nunacoll_bench_mpi(openmpi ompi-c)
+nunacoll_bench_mpi(mpich mpich)
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/shim/CMakeLists.txt)
+  add_subdirectory(shim)
+endif()
