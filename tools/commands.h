@@ -10,5 +10,6 @@ int nuna_probe_command(int argc, char **argv);
 int nuna_plan_command(int argc, char **argv);
 int nuna_run_command(int argc, char **argv);
 int nuna_doctor_command(int argc, char **argv);
+int nuna_report_command(int argc, char **argv);
 
 #endif

@@ -20,6 +20,7 @@ static const struct command {
     {"topo", nuna_topo_command, "summarise this machine, a preset or a file"},
     {"probe", nuna_probe_command, "measure this machine and save it"},
     {"plan", nuna_plan_command, "explain how a collective would run, and what awareness buys"},
+    {"report", nuna_report_command, "name the stragglers and slow calls in a trace"},
 };
 
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };

@@ -37,6 +37,8 @@ static nunacoll_result_t create(const struct nuna_settings *settings,
         calloc(1, sizeof *trace + settings->trace_records * sizeof *trace->records);
     if (!trace)
         return nuna_fail(NUNACOLL_SYSTEM_ERROR, "out of memory for the trace's ring");
+    /* Touched now, so that page faults do not show up as time in calls. */
+    explicit_bzero(trace->records, settings->trace_records * sizeof *trace->records);
     *made = trace;
     trace->owner = getpid();
     trace->rank = exchange->rank;

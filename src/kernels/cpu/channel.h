@@ -176,8 +176,10 @@ static inline void nuna_cpu_end_step(struct nuna_cpu_channel *channel)
     /* Whoever completes a step wakes those who sleep on it. Without a fence a sleeper can be
      * missed, which costs it one nap; that is worth a fence only where ranks sleep often. */
     _Atomic uint32_t *bell = &channel->bells[channel->step & 1];
-    if (channel->crowded || atomic_load_explicit(bell, memory_order_relaxed))
+    if (channel->crowded || atomic_load_explicit(bell, memory_order_relaxed)) {
         nuna_cpu_wake_sleepers(bell);
+        nuna_cpu_lap(channel, NUNA_WAITING, -1); /* a sleeper may have taken this core */
+    }
     channel->step++;
     channel->brief = NUNA_BRIEF_LATER_STEP;
 }

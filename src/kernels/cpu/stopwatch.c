@@ -31,7 +31,7 @@ void nuna_cpu_stopwatch_lap(struct nuna_cpu_stopwatch *stopwatch, enum nuna_phas
     uint64_t lap_ns = now_ns() - stopwatch->last_lap_ns;
     stopwatch->last_lap_ns += lap_ns;
     record->phase_ns[phase] += lap_ns;
-    if (phase != NUNA_WAITING)
+    if (peer < 0)
         return;
     stopwatch->waited_ns[peer] += lap_ns;
     if (record->peer < 0 || stopwatch->waited_ns[peer] > stopwatch->waited_ns[record->peer])
