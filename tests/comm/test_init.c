@@ -1,0 +1,325 @@
+/* Ranks that differ end with one plan, or with the same clear error on all. */
+#include <dirent.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/mount.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "comm/join.h"
+#include "tests/comm/crew.h"
+#include "tests/support/harness.h"
+
+#define OWN_INIT(...) (&(struct crew){.without_comm = true, __VA_ARGS__})
+
+static void check_one_plan(struct rig_rank *rank)
+{
+    nunacoll_comm_info_t info = {.size = sizeof info};
+    RIG_OK(rank, nunacoll_comm_get_info(rank->comm, &info));
+    RIG_CHECK(rank, info.rank == rank->rank && info.nranks == rank->nranks, "wrong place");
+    RIG_CHECK(rank, info.backend == rank->config.backend && info.device == rank->config.device,
+              "wrong device");
+    for (size_t count = 1; count < 1 << 26; count *= 16) {
+        nunacoll_choice_t choice = {.size = sizeof choice};
+        RIG_OK(rank, nunacoll_comm_query(rank->comm, NUNACOLL_ALL_REDUCE, count, NUNACOLL_FLOAT16,
+                                         NUNACOLL_SUM, 0, &choice));
+        /* The ranks are forks of one process, so a static name has one address. */
+        crew_check_same(rank, (uintptr_t)choice.algorithm, "the algorithm");
+        crew_check_same(rank, choice.roles, "the number of roles");
+    }
+    CREW_SUM(rank, 1000, 1);
+}
+
+static void join_last_rank_first(struct rig_rank *rank)
+{
+    usleep(20000 * (rank->nranks - rank->rank));
+    RIG_OK(rank, crew_init(rank));
+    check_one_plan(rank);
+    RIG_OK(rank, nunacoll_comm_destroy(rank->comm));
+    RIG_OK(rank, crew_init(rank));
+    CREW_SUM(rank, 10, 2);
+}
+
+static void ranks_come_in_any_order_and_an_id_serves_twice(void **state)
+{
+    (void)state;
+    crew_run(OWN_INIT(.nranks = 3), join_last_rank_first);
+}
+
+/* ---- The caller's all-gather ---- */
+
+static char (*pigeonholes)[4096];
+
+static int gather_through_memory(const void *send, void *recv, size_t bytes, void *context)
+{
+    struct rig_rank *rank = context;
+    RIG_CHECK(rank, bytes <= sizeof *pigeonholes, "asked to gather %zu bytes", bytes);
+    RIG_CHECK(rank, !rank->comm, "the callback was used after init");
+    memcpy(pigeonholes[rank->rank], send, bytes);
+    crew_meet(rank);
+    for (int peer = 0; peer < rank->nranks; peer++)
+        memcpy((char *)recv + peer * bytes, pigeonholes[peer], bytes);
+    crew_meet(rank);
+    return 0;
+}
+
+static nunacoll_result_t init_by(struct rig_rank *rank, nunacoll_all_gather_fn all_gather)
+{
+    return nunacoll_comm_init_callback(&rank->comm, rank->nranks, rank->rank, all_gather, rank,
+                                       &rank->config);
+}
+
+static void run_with_pigeonholes(const struct crew *crew, rig_body body)
+{
+    if (!pigeonholes)
+        pigeonholes = mmap(NULL, CREW_MAX_RANKS * sizeof *pigeonholes, PROT_READ | PROT_WRITE,
+                           MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    assert_true(pigeonholes != MAP_FAILED);
+    crew_run(crew, body);
+}
+
+static int gather_and_fail(const void *send, void *recv, size_t bytes, void *context)
+{
+    return gather_through_memory(send, recv, bytes, context) + 42;
+}
+
+static int gather_nothing(const void *send, void *recv, size_t bytes, void *context)
+{
+    (void)send, (void)recv, (void)bytes, (void)context;
+    return 0;
+}
+
+static void join_by_callback(struct rig_rank *rank)
+{
+    CREW_FAILS(rank, init_by(rank, gather_and_fail), NUNACOLL_SYSTEM_ERROR, "returned 42");
+    CREW_FAILS(rank, init_by(rank, gather_nothing), NUNACOLL_INVALID_USAGE, "all-gather");
+    rank->config.settings = rank->rank == 1 ? "ALGO=ring" : NULL;
+    CREW_FAILS(rank, init_by(rank, gather_through_memory), NUNACOLL_INVALID_ARGUMENT, "rank 1",
+               "ring");
+    rank->config.settings = NULL;
+    RIG_OK(rank, init_by(rank, gather_through_memory));
+    check_one_plan(rank);
+    nunacoll_comm_t child;
+    RIG_OK(rank, nunacoll_comm_split(rank->comm, 0, 0, &child, NULL));
+    RIG_OK(rank, nunacoll_comm_destroy(child));
+}
+
+static void a_callback_joins_ranks_and_its_faults_show(void **state)
+{
+    (void)state;
+    run_with_pigeonholes(OWN_INIT(.nranks = 2), join_by_callback);
+}
+
+/* ---- Ranks that differ ---- */
+
+static void differ_in_settings(struct rig_rank *rank)
+{
+    rank->config.settings = rank->rank == 2 ? "ALGO=two-shot" : NULL;
+    CREW_FAILS(rank, crew_init(rank), NUNACOLL_INVALID_USAGE, "NUNACOLL_ALGO",
+               "auto on rank 0 and two-shot on rank 2");
+    for (int culprit = 0; culprit < 2; culprit++) {
+        crew_renew_id(rank);
+        rank->config.settings = rank->rank == culprit ? "PLACEMENT=maybe" : NULL;
+        CREW_FAILS(rank, crew_init(rank), NUNACOLL_INVALID_ARGUMENT, culprit ? "rank 1" : "rank 0",
+                   "PLACEMENT is 'maybe'");
+    }
+    crew_renew_id(rank);
+    rank->config.settings = rank->rank == 1 ? "SIMD=off,PDL=off,L2_HINTS=on" : NULL;
+    rank->config.timeout_seconds += rank->rank;
+    RIG_OK(rank, crew_init(rank));
+    check_one_plan(rank);
+}
+
+static void settings_must_agree_where_they_shape_plans(void **state)
+{
+    (void)state;
+    crew_run(OWN_INIT(.nranks = 3), differ_in_settings);
+}
+
+static void differ_in_machine_files(struct rig_rank *rank)
+{
+    static const char *const files[] = {"MACHINE=nuna-paper", "MACHINE=dgx1-v100", "MACHINE=/none"};
+    rank->config.settings = files[2 - rank->rank];
+    RIG_CHECK(rank, crew_init(rank) != NUNACOLL_SUCCESS, "a missing file was accepted");
+    CREW_FAILS(rank, NUNACOLL_SUCCESS, NUNACOLL_SUCCESS, "rank 0", "NUNACOLL_MACHINE", "/none");
+    rank->config.settings = files[rank->rank];
+    RIG_OK(rank, crew_init(rank));
+    check_one_plan(rank);
+}
+
+static void the_machine_file_of_rank_0_serves_all(void **state)
+{
+    (void)state;
+    crew_run(OWN_INIT(.nranks = 3), differ_in_machine_files);
+}
+
+static void differ_in_nranks(struct rig_rank *rank)
+{
+    CREW_FAILS(rank,
+               nunacoll_comm_init_rank(&rank->comm, rank->rank == 1 ? 2 : 3, rank->id, rank->rank,
+                                       &rank->config),
+               NUNACOLL_INVALID_USAGE, "rank 1 passed nranks 2, but rank 0 passed 3");
+    for (int twice = 0; twice < 2; twice++) {
+        crew_renew_id(rank);
+        CREW_FAILS(rank,
+                   nunacoll_comm_init_rank(&rank->comm, 3, rank->id,
+                                           rank->rank == 2 ? twice : rank->rank, &rank->config),
+                   NUNACOLL_INVALID_USAGE, twice ? "rank 1" : "rank 0", "claimed twice");
+    }
+}
+
+static void wrong_sizes_and_ranks_fail_everywhere(void **state)
+{
+    (void)state;
+    crew_run(OWN_INIT(.nranks = 3), differ_in_nranks);
+}
+
+/* ---- Ranks that do not come ---- */
+
+static void wait_for_six(struct rig_rank *rank)
+{
+    /* The rank that gives up first still learns who is missing. */
+    if (rank->rank == 1)
+        rank->config.timeout_seconds = 1;
+    crew_meet(rank);
+    CREW_FAILS(rank,
+               nunacoll_comm_init_rank(&rank->comm, 6, rank->id, 2 * rank->rank, &rank->config),
+               NUNACOLL_TIMEOUT, "ranks 1, 3-5 of 6 did not join");
+}
+
+static void wait_for_rank_0(struct rig_rank *rank)
+{
+    CREW_FAILS(rank, nunacoll_comm_init_rank(&rank->comm, 2, rank->id, 1, &rank->config),
+               NUNACOLL_TIMEOUT, "rank 0 of 2 did not join");
+}
+
+static void init_has_a_deadline_and_names_the_missing(void **state)
+{
+    (void)state;
+    crew_run(OWN_INIT(.nranks = 2), wait_for_six);
+    crew_run(OWN_INIT(.nranks = 1, .timeout_seconds = 0.1), wait_for_rank_0);
+}
+
+static void lose_a_rank_after_it_joined(struct rig_rank *rank)
+{
+    int victim = *(const int *)rank->context;
+    if (rank->rank == victim) {
+        struct nuna_id id;
+        struct nuna_channel channel;
+        nuna_channel_init(&channel, rank->rank, rank->nranks, rank->config.timeout_seconds);
+        RIG_OK(rank, nuna_id_read(&rank->id, &id));
+        RIG_OK(rank, nuna_channel_join(&channel, &id));
+        RIG_OK(rank, nuna_exchange_agree(&channel.exchange, NUNACOLL_SUCCESS));
+        raise(SIGKILL);
+    }
+    CREW_FAILS(rank, crew_init(rank), NUNACOLL_REMOTE_ERROR,
+               victim ? "rank 2 died" : "rank 0 died");
+}
+
+static void a_death_during_init_is_named(void **state)
+{
+    (void)state;
+    for (int victim = 0; victim < 3; victim += 2)
+        crew_run(OWN_INIT(.nranks = 3, .doomed = 1u << victim, .context = &victim),
+                 lose_a_rank_after_it_joined);
+}
+
+/* ---- Surroundings ---- */
+
+static void need(bool done, const char *what)
+{
+    if (done)
+        return;
+    fprintf(stderr, "skipped: this user may not %s\n", what);
+    _exit(NUNA_TEST_SKIPPED);
+}
+
+static void move_rank_1_to_its_own_network(struct rig_rank *rank)
+{
+    if (rank->rank == 1)
+        need(unshare(CLONE_NEWNET) == 0, "make a network namespace");
+}
+
+static void join_from_afar(struct rig_rank *rank)
+{
+    if (rank->rank == 1)
+        CREW_FAILS(rank, crew_init(rank), NUNACOLL_UNSUPPORTED, "another machine", "NCCL or MPI");
+    CREW_FAILS(rank, init_by(rank, gather_through_memory), NUNACOLL_UNSUPPORTED, "several machines",
+               "NCCL or MPI");
+}
+
+static void ranks_on_two_machines_get_a_clear_error(void **state)
+{
+    (void)state;
+    run_with_pigeonholes(OWN_INIT(.nranks = 2, .prepare = move_rank_1_to_its_own_network),
+                         join_from_afar);
+}
+
+static void give_private_dev_shm(struct rig_rank *rank)
+{
+    need(unshare(CLONE_NEWNS) == 0 && mount("none", "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0 &&
+             mount("none", "/dev/shm", "tmpfs", rank->rank == 0 ? MS_RDONLY : 0, "size=4k") == 0,
+         "mount a /dev/shm of its own");
+}
+
+/* A file that is never there cannot be left behind, however the process ends. */
+static void sum_without_files(struct rig_rank *rank)
+{
+    CREW_SUM(rank, 10000, 1);
+    DIR *folder = opendir("/dev/shm");
+    RIG_CHECK(rank, folder, "cannot list /dev/shm");
+    for (const struct dirent *entry; (entry = readdir(folder));)
+        RIG_CHECK(rank, entry->d_name[0] == '.', "/dev/shm/%s exists", entry->d_name);
+    closedir(folder);
+}
+
+static void dev_shm_may_be_tiny_or_read_only(void **state)
+{
+    (void)state;
+    crew_run(&(struct crew){.nranks = 2, .prepare = give_private_dev_shm}, sum_without_files);
+}
+
+static void join_with_few_descriptors(struct rig_rank *rank)
+{
+    struct rlimit before, tight;
+    getrlimit(RLIMIT_NOFILE, &before);
+    int first_free = dup(STDERR_FILENO);
+    close(first_free);
+    /* Room for the sockets, then for one more each time. */
+    for (int room = 2;; room++) {
+        crew_renew_id(rank);
+        tight = (struct rlimit){first_free + room, before.rlim_max};
+        setrlimit(RLIMIT_NOFILE, rank->rank == 1 ? &tight : &before);
+        nunacoll_result_t status = crew_init(rank);
+        setrlimit(RLIMIT_NOFILE, &before);
+        crew_check_same(rank, status, "init's status");
+        if (status == NUNACOLL_SUCCESS)
+            break;
+        CREW_FAILS(rank, status, status, "rank 1");
+        RIG_CHECK(rank, room < 64, "init needs over 64 descriptors");
+    }
+    CREW_SUM(rank, 100, 1);
+}
+
+static void a_lack_of_descriptors_fails_all_ranks_together(void **state)
+{
+    (void)state;
+    if (rig_platform()->backend != NUNACOLL_BACKEND_HOST)
+        skip(); /* a driver does not promise to survive this */
+    crew_run(OWN_INIT(.nranks = 2), join_with_few_descriptors);
+}
+
+NUNA_TEST_MAIN("init", cmocka_unit_test(ranks_come_in_any_order_and_an_id_serves_twice),
+               cmocka_unit_test(a_callback_joins_ranks_and_its_faults_show),
+               cmocka_unit_test(settings_must_agree_where_they_shape_plans),
+               cmocka_unit_test(the_machine_file_of_rank_0_serves_all),
+               cmocka_unit_test(wrong_sizes_and_ranks_fail_everywhere),
+               cmocka_unit_test(init_has_a_deadline_and_names_the_missing),
+               cmocka_unit_test(a_death_during_init_is_named),
+               cmocka_unit_test(ranks_on_two_machines_get_a_clear_error),
+               cmocka_unit_test(dev_shm_may_be_tiny_or_read_only),
+               cmocka_unit_test(a_lack_of_descriptors_fails_all_ranks_together))
