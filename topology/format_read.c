@@ -102,9 +102,9 @@ static int read_sites(struct nuna_fields *fields, const json_t *part, const stru
 {
     const json_t *list = nuna_field_array(fields, part, "at", 1, capacity);
     for (size_t i = 0; i < json_array_size(list); i++) {
-        json_int_t x, y;
-        if (json_unpack(json_array_get(list, i), "[II!]", &x, &y) != 0 || x < 0 || y < 0 ||
-            x >= chip->columns || y >= chip->rows)
+        double x, y;
+        if (json_unpack(json_array_get(list, i), "[FF!]", &x, &y) != 0 || x != floor(x) ||
+            y != floor(y) || x < 0 || y < 0 || x >= chip->columns || y >= chip->rows)
             nuna_fields_fail(fields, "\"at\"[%zu] must be [x, y] inside the %d by %d mesh", i,
                              chip->columns, chip->rows);
         else

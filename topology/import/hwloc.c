@@ -147,7 +147,7 @@ static nunacoll_result_t read_indexes(const xmlNode *element, const struct nuna_
     }
     for (int gpu = 0; gpu < found->count; gpu++) {
         const xmlNode *top = found->gpus[gpu].node;
-        for (const xmlNode *node = top; node; node = nuna_xml_next(top, node)) {
+        for (const xmlNode *node = top; node; node = node == top ? top->children : node->next) {
             int index = nuna_xml_number(node, "gp_index");
             for (int i = 0; i < matrix->size && index != NUNA_UNKNOWN; i++)
                 if (matrix->indexes[i] == index)
