@@ -111,7 +111,7 @@ nunacoll_result_t plan_compare(const struct plan_comparison *comparison,
                                                : choose_on_gpus(comparison->studies[way], call,
                                                                 NUNA_ALGO_AUTO, &choices[way]);
         if (refusal)
-            return nuna_fail(NUNACOLL_INVALID_USAGE, "%s cannot run with NUNACOLL_ALGO=%s: %s",
+            return nuna_fail(NUNACOLL_INVALID_USAGE, "%s cannot run as asked (algorithm: %s): %s",
                              plan_call_text(comparison, call).text,
                              nuna_algorithm_name(comparison->settings.algorithm), refusal);
     }

@@ -16,33 +16,36 @@ static double distance_ns(const struct nuna_chip *chip, struct nuna_site site, u
     return worst + sum / (1024.0 * NUNA_PORTS_MAX);
 }
 
-static void pin_sms(const struct nuna_chip *chip, const uint32_t *domain_ports, int domain_count,
-                    uint32_t role_count, struct nuna_pin *pins)
+/* With more roles than SMs, the rest double up on the first. */
+static int nearest_free_sm(const struct nuna_chip *chip, const bool *taken, uint32_t ports)
 {
-    bool taken[NUNA_SM_IDS_MAX] = {false};
-    float ns[NUNA_SM_IDS_MAX];
-    for (int domain = 0; domain < domain_count && domain < (int)role_count; domain++) {
-        for (int sm = 0; sm < chip->sm_count; sm++)
-            ns[sm] = (float)distance_ns(chip, chip->sms[sm], domain_ports[domain]);
-        for (uint32_t role = domain; role < role_count; role += domain_count) {
-            int best = 0;
-            for (int sm = 1; sm < chip->sm_count; sm++)
-                if (!taken[sm] && (taken[best] || ns[sm] < ns[best]))
-                    best = sm;
-            taken[best] = true;
-            pins[role] = (struct nuna_pin){.sm = best, .stack = NUNA_UNKNOWN, .domain = domain};
+    int best = 0;
+    double best_ns = INFINITY;
+    for (int sm = 0; sm < chip->sm_count; sm++) {
+        struct nuna_site site = chip->sms[sm];
+        bool seen = sm > 0 && !taken[sm - 1] && site.x == chip->sms[sm - 1].x &&
+                    site.y == chip->sms[sm - 1].y;
+        double ns = taken[sm] || seen ? INFINITY : distance_ns(chip, site, ports);
+        if (ns < best_ns) {
+            best = sm;
+            best_ns = ns;
         }
     }
+    return best;
 }
 
 void nuna_pin_roles(const struct nuna_chip *chip, const uint32_t *domain_ports, int domain_count,
                     double role_bytes, uint32_t role_count, struct nuna_pin *pins)
 {
-    pin_sms(chip, domain_ports, domain_count, role_count, pins);
+    bool taken[NUNA_SM_IDS_MAX] = {false};
     double capacity = nuna_stack_capacity(chip, role_bytes);
     int used[NUNA_STACKS_MAX] = {0};
     for (uint32_t role = 0; role < role_count; role++) {
         struct nuna_pin *pin = &pins[role];
+        pin->domain = (int)role % domain_count;
+        pin->sm = nearest_free_sm(chip, taken, domain_ports[pin->domain]);
+        pin->stack = NUNA_UNKNOWN;
+        taken[pin->sm] = true;
         double best_ns = INFINITY;
         for (int stack = 0; stack < chip->stack_count; stack++) {
             /* Data comes in from the ports, and is then polled from the SM. */

@@ -90,6 +90,14 @@ struct search {
     struct nuna_candidate *best;
 };
 
+/* An algorithm of AUTO stands for no candidate. */
+static void keep_better(struct nuna_candidate *best, const struct nuna_candidate *candidate)
+{
+    if (candidate->algorithm != NUNA_ALGO_AUTO &&
+        (best->algorithm == NUNA_ALGO_AUTO || candidate->estimate.us < best->estimate.us))
+        *best = *candidate;
+}
+
 /* Placement, when it is on, always pins the roles whose memory it could choose. It pins the others
  * only where that pays for the claim. */
 static void try_arrangements(const struct search *search, struct nuna_candidate candidate)
@@ -106,9 +114,7 @@ static void try_arrangements(const struct search *search, struct nuna_candidate 
             candidate.arrangement.pinned = pinned;
             candidate.arrangement.split = split;
             nuna_estimate(study, search->job, &candidate);
-            if (search->best->algorithm == NUNA_ALGO_AUTO ||
-                candidate.estimate.us < search->best->estimate.us)
-                *search->best = candidate;
+            keep_better(search->best, &candidate);
         }
 }
 
@@ -132,6 +138,25 @@ static void try_role_counts(const struct search *search, struct nuna_candidate c
     }
 }
 
+/* Pools whose pages can be chosen come first. Under placement a call that fits one in a single step
+ * stays there, whatever the model thinks of it: whether placement pays is settled by timing. */
+static void try_pools(const struct search *search, const struct form *form)
+{
+    const struct nuna_study *study = search->study;
+    bool places_pages = study->request.placement && !study->steerable &&
+                        study->sides[0].home != study->sides[0].away;
+    struct nuna_candidate best = {.algorithm = NUNA_ALGO_AUTO};
+    struct search within = *search;
+    within.best = &best;
+    for (int pool = 0; pool <= NUNA_POOLS && !(places_pages && best.estimate.steps == 1); pool++)
+        if (form->pools >> pool & 1)
+            try_role_counts(&within, (struct nuna_candidate){.algorithm = form->algorithm,
+                                                             .pattern = form->pattern,
+                                                             .multicast = form->multicast,
+                                                             .arrangement.pool = pool});
+    keep_better(search->best, &best);
+}
+
 /* AUTO searches all algorithms. */
 static const char *search_forms(const struct search *search, enum nuna_algorithm algorithm)
 {
@@ -146,12 +171,7 @@ static const char *search_forms(const struct search *search, enum nuna_algorithm
             refusal = reason;
             continue;
         }
-        for (int pool = 0; pool <= NUNA_POOLS; pool++)
-            if (form->pools >> pool & 1)
-                try_role_counts(search, (struct nuna_candidate){.algorithm = form->algorithm,
-                                                                .pattern = form->pattern,
-                                                                .multicast = form->multicast,
-                                                                .arrangement.pool = pool});
+        try_pools(search, form);
     }
     return search->best->algorithm == NUNA_ALGO_AUTO ? refusal : NULL;
 }

@@ -13,8 +13,8 @@ static const double STORE_BYTES_PER_CYCLE = 32;
 static const double LOAD_BYTES_PER_CYCLE = 64;
 static const double LOADS_IN_FLIGHT = 4; /* of one thread, from the caller's buffer */
 static const double POLLS_IN_FLIGHT = 8;
-/* A plan for a fused call serves every row length, so it is priced for long rows. */
-static const uint64_t ROW_BYTES = 16 << 10;
+/* A plan for a fused call serves every row length, so it is priced for the longest in use. */
+static const uint64_t ROW_BYTES = 32 << 10;
 
 struct setting {
     const struct nuna_chip *chip;

@@ -50,13 +50,29 @@ double nuna_route_ns(const struct nuna_machine *machine, const struct nuna_relay
     return nuna_link_ns(machine, sender, holder) + 2 * nuna_link_ns(machine, holder, receiver);
 }
 
+/* The first choices are made blind to the later ones, so each is made again a few times. */
+enum { PASSES = 4 };
+
 /* What the relays chosen so far add to each link and each rank's memory. */
 struct load {
-    uint8_t flows[NUNACOLL_MAX_RANKS][NUNACOLL_MAX_RANKS];
+    int flows[NUNACOLL_MAX_RANKS][NUNACOLL_MAX_RANKS];
     int held[NUNACOLL_MAX_RANKS];
 };
 
-/* The common neighbour whose busier link would be least busy, or NUNA_UNKNOWN. */
+static void add_load(struct load *load, int sender, int relay, int receiver, int flows)
+{
+    load->flows[sender][relay] += flows;
+    load->flows[relay][receiver] += flows;
+    load->held[relay] += flows;
+}
+
+/* The time per byte of a link that carries its own pair's flow, those relayed, and one more. */
+static double busy_ns(const struct nuna_machine *machine, const struct load *load, int from, int to)
+{
+    return (load->flows[from][to] + 2) / nuna_link_gbs(machine, from, to);
+}
+
+/* The common neighbour whose links would be least busy, or NUNA_UNKNOWN. */
 static int choose_relay(const struct nuna_machine *machine, const struct load *load, int sender,
                         int receiver)
 {
@@ -65,16 +81,37 @@ static int choose_relay(const struct nuna_machine *machine, const struct load *l
     for (int relay = 0; relay < machine->device_count; relay++) {
         if (!linked(machine, sender, relay) || !linked(machine, relay, receiver))
             continue;
-        /* Each link carries its own pair's flow, and would carry this one. */
-        double ns =
-            fmax((load->flows[sender][relay] + 2) / nuna_link_gbs(machine, sender, relay),
-                 (load->flows[relay][receiver] + 2) / nuna_link_gbs(machine, relay, receiver));
+        double first = busy_ns(machine, load, sender, relay);
+        double second = busy_ns(machine, load, relay, receiver);
+        /* The busier link sets the pace, and the other breaks ties. */
+        double ns = fmax(first, second) + fmin(first, second) / 64;
         if (best < 0 || ns < best_ns || (ns == best_ns && load->held[relay] < load->held[best])) {
             best = relay;
             best_ns = ns;
         }
     }
     return best;
+}
+
+static nunacoll_result_t choose_relays(const struct nuna_machine *machine, struct load *load,
+                                       bool again, struct nuna_relays *relays)
+{
+    for (int sender = 0; sender < machine->device_count; sender++)
+        for (int receiver = 0; receiver < machine->device_count; receiver++) {
+            if (linked(machine, sender, receiver))
+                continue;
+            if (again)
+                add_load(load, sender, relays->holder[sender][receiver], receiver, -1);
+            int relay = choose_relay(machine, load, sender, receiver);
+            if (relay < 0)
+                return nuna_fail(NUNACOLL_INVALID_USAGE,
+                                 "the GPUs of ranks %d and %d cannot reach each other's memory, "
+                                 "and no third rank is linked to both",
+                                 sender, receiver);
+            add_load(load, sender, relay, receiver, 1);
+            relays->holder[sender][receiver] = (uint8_t)relay;
+        }
+    return NUNACOLL_SUCCESS;
 }
 
 nunacoll_result_t nuna_route_relays(const struct nuna_machine *machine, struct nuna_relays *relays)
@@ -87,21 +124,15 @@ nunacoll_result_t nuna_route_relays(const struct nuna_machine *machine, struct n
     memset(relays, 0, sizeof *relays);
     for (int sender = 0; sender < nranks; sender++)
         for (int receiver = 0; receiver < nranks; receiver++) {
-            int holder = receiver;
-            if (!linked(machine, sender, receiver)) {
-                holder = choose_relay(machine, &load, sender, receiver);
-                if (holder < 0)
-                    return nuna_fail(NUNACOLL_INVALID_USAGE,
-                                     "the GPUs of ranks %d and %d cannot reach each other's "
-                                     "memory, and no third rank is linked to both",
-                                     sender, receiver);
-                load.flows[sender][holder]++;
-                load.flows[holder][receiver]++;
-                relays->relayed_pairs++;
-            }
-            relays->holder[sender][receiver] = (uint8_t)holder;
-            if (++load.held[holder] > relays->most_held)
-                relays->most_held = load.held[holder];
+            bool direct = linked(machine, sender, receiver);
+            relays->holder[sender][receiver] = (uint8_t)receiver;
+            relays->relayed_pairs += !direct;
+            load.held[receiver] += direct;
         }
+    for (int pass = 0; pass < PASSES; pass++)
+        NUNA_TRY(choose_relays(machine, &load, pass > 0, relays));
+    for (int rank = 0; rank < nranks; rank++)
+        if (load.held[rank] > relays->most_held)
+            relays->most_held = load.held[rank];
     return NUNACOLL_SUCCESS;
 }

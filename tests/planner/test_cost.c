@@ -1,0 +1,164 @@
+/* The cost model against figures worked out on paper, for a chip small enough to allow that. */
+#include <string.h>
+
+#include "planner/candidates.h"
+#include "tests/planner/planning.h"
+#include "topology/chip.h"
+
+/* Four nodes in a row with 4 SMs each, a port at each end, and stacks on the middle two. */
+static void open_row(struct planning *planning, const char *settings)
+{
+    planning_open(planning, "nuna-paper", 2, settings);
+    struct nuna_chip *chip = &planning->machine->chip;
+    chip->columns = 4;
+    chip->rows = chip->domain_count = 1;
+    chip->domains[0] = (struct nuna_region){0, 0, 4, 1, 16};
+    chip->port_count = chip->stack_count = 2;
+    memcpy(chip->ports, (struct nuna_site[]){{0, 0, 0}, {3, 0, 0}}, 2 * sizeof *chip->ports);
+    memcpy(chip->stacks, (struct nuna_site[]){{1, 0, 0}, {2, 0, 0}}, 2 * sizeof *chip->stacks);
+    chip->sm_ns.value = 40;
+    chip->memory_ns.value = 60;
+    chip->hop_ns.value = 10;
+    chip->link_ns.value = 300;
+    chip->switch_ns.value = 200;
+    chip->clock_ghz.value = 1;
+    chip->port_gbs.value = chip->mesh_link_gbs.value = chip->stack_gbs.value = 1000;
+    nuna_chip_lay_out(chip);
+    for (int rank = 0; rank < 2; rank++)
+        nuna_chip_describe_device(chip, &planning->machine->devices[rank]);
+}
+
+static struct nuna_walk walk_of(struct planning *planning, uint32_t roles, bool pinned, int split)
+{
+    struct nuna_plan_request request = planning_request(planning);
+    struct nuna_study *study;
+    assert_int_equal(nuna_study_open(&request, &study), NUNACOLL_SUCCESS);
+    struct nuna_walk walk =
+        *nuna_walk(study, (struct nuna_arrangement){NUNA_POOL_LL, roles, pinned, split});
+    nuna_study_close(study);
+    return walk;
+}
+
+static struct nuna_candidate choice_for(struct planning *planning, nunacoll_collective_t collective,
+                                        uint64_t bytes)
+{
+    struct nuna_plan_request request = planning_request(planning);
+    struct nuna_study *study;
+    assert_int_equal(nuna_study_open(&request, &study), NUNACOLL_SUCCESS);
+    struct nuna_candidate choice;
+    assert_null(
+        nuna_choose(study, &(struct nuna_job){collective, NUNA_GENERAL, false, bytes}, &choice));
+    nuna_study_close(study);
+    return choice;
+}
+
+static void distances_add_up(void **state)
+{
+    (void)state;
+    struct planning planning;
+    open_row(&planning, "");
+    /* 600 ns are fixed. An SM is 0 to 3 hops from a port, and a port 1 or 2 from a stack. */
+    struct nuna_walk unaware = walk_of(&planning, 2, false, 0);
+    assert_float_equal(unaware.store_mean_ns, 600 + 15 + 15, 0.01);
+    assert_float_equal(unaware.store_max_ns, 600 + 30 + 20, 0.01);
+    assert_float_equal(unaware.poll_ns, 100 + 2 * 20, 0.01);
+    struct nuna_walk placed = walk_of(&planning, 2, true, 0);
+    assert_float_equal(placed.store_max_ns, 600 + 20 + 20, 0.01);
+    assert_float_equal(placed.poll_ns, 100, 0.01);
+    struct nuna_walk routed = walk_of(&planning, 2, false, 1);
+    assert_float_equal(routed.store_mean_ns, 600 + 5 + 15, 0.01);
+    assert_float_equal(routed.store_max_ns, 600 + 10 + 20, 0.01);
+    struct nuna_walk both = walk_of(&planning, 2, true, 1);
+    assert_float_equal(both.store_max_ns, 600 + 0 + 10, 0.01);
+    assert_float_equal(both.poll_ns, 100 + 2 * 10, 0.01);
+    planning_close(&planning);
+}
+
+static void expect_bottleneck(struct nuna_bottleneck bottleneck, enum nuna_resource resource,
+                              double gbs)
+{
+    assert_int_equal(bottleneck.resource, resource);
+    assert_float_equal(1 / bottleneck.ns_per_byte, gbs, 0.01);
+}
+
+static void each_resource_can_be_the_bottleneck(void **state)
+{
+    (void)state;
+    struct planning planning;
+    open_row(&planning, "");
+    struct nuna_chip *chip = &planning.machine->chip;
+    chip->port_gbs.value = 100;
+    expect_bottleneck(walk_of(&planning, 4, false, 0).exchange, NUNA_PORTS, 200);
+    /* Steered, one role has one port, and three load the two unevenly. */
+    expect_bottleneck(walk_of(&planning, 1, true, 1).exchange, NUNA_PORTS, 100);
+    expect_bottleneck(walk_of(&planning, 3, false, 1).exchange, NUNA_PORTS, 150);
+    chip->stack_gbs.value = 80;
+    expect_bottleneck(walk_of(&planning, 4, false, 0).exchange, NUNA_MEMORY, 160);
+    /* From node 0 to node 1 go half of what comes in, and an eighth of what goes out. */
+    chip->mesh_link_gbs.value = 50;
+    expect_bottleneck(walk_of(&planning, 4, false, 0).receive, NUNA_MESH, 100);
+    expect_bottleneck(walk_of(&planning, 4, false, 0).exchange, NUNA_MESH, 80);
+    planning.machine->links[1].kind = planning.machine->links[2].kind = NUNA_LINK_PCIE;
+    chip->pcie_gbs.value = 30;
+    expect_bottleneck(walk_of(&planning, 4, false, 0).exchange, NUNA_LINKS, 30);
+    planning_close(&planning);
+}
+
+static void a_small_call_is_two_round_trips_and_a_store(void **state)
+{
+    (void)state;
+    struct planning planning;
+    open_row(&planning, "ALGO=one-shot-ll");
+    /* Launch, 2 blocks' atomics, a load, 32 bytes issued, the store, a poll, 32 bytes read. */
+    assert_float_equal(choice_for(&planning, NUNACOLL_ALL_GATHER, 16).estimate.us * 1000,
+                       1000 + 4 + 140 + 1 + 650 + 140 + 0.5, 0.01);
+    planning_close(&planning);
+}
+
+static void a_large_call_runs_at_the_speed_of_its_links(void **state)
+{
+    (void)state;
+    struct planning planning;
+    open_row(&planning, "");
+    planning.machine->chip.port_gbs.value = 5;
+    struct nuna_estimate estimate = choice_for(&planning, NUNACOLL_ALL_GATHER, 1000000000).estimate;
+    /* Two ports carry 10 bytes/ns, of which 8 are payload. */
+    assert_float_equal(estimate.us / 125000, 1, 0.002);
+    assert_int_equal(estimate.limit, NUNA_PORTS);
+    assert_true(estimate.store_max_ns > 2 * 650);
+    planning_close(&planning);
+}
+
+static void relays_cost_a_store_and_a_remote_read(void **state)
+{
+    (void)state;
+    struct planning planning;
+    planning_open(&planning, "dgx1-v100", 4, "");
+    double direct_ns = walk_of(&planning, 1, false, 0).store_max_ns;
+    planning_close(&planning);
+    planning_open(&planning, "dgx1-v100", 8, "");
+    assert_float_equal(walk_of(&planning, 1, false, 0).store_max_ns - direct_ns,
+                       2 * planning.machine->chip.link_ns.value, 0.01);
+    planning_close(&planning);
+}
+
+static void granularity_follows_the_work(void **state)
+{
+    (void)state;
+    struct planning planning;
+    open_row(&planning, "MAX_ROLES=1");
+    planning.routing = true;
+    planning.machine->chip.port_gbs.value = 1;
+    planning.machine->chip.hop_ns.value = 100;
+    /* One role gains latency from its nearest port alone, and bandwidth from both. */
+    assert_int_equal(choice_for(&planning, NUNACOLL_ALL_GATHER, 16).arrangement.split, 1);
+    assert_int_equal(choice_for(&planning, NUNACOLL_ALL_GATHER, 1 << 20).arrangement.split, 0);
+    planning_close(&planning);
+}
+
+NUNA_TEST_MAIN("plan_cost", cmocka_unit_test(distances_add_up),
+               cmocka_unit_test(each_resource_can_be_the_bottleneck),
+               cmocka_unit_test(a_small_call_is_two_round_trips_and_a_store),
+               cmocka_unit_test(a_large_call_runs_at_the_speed_of_its_links),
+               cmocka_unit_test(relays_cost_a_store_and_a_remote_read),
+               cmocka_unit_test(granularity_follows_the_work))

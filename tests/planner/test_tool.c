@@ -1,0 +1,191 @@
+/* `nunacoll plan`, run as a user would. */
+#include <jansson.h>
+#include <libxml/parser.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tests/support/harness.h"
+#include "topology/build.h"
+
+#define PLAN "'" TOOL "' plan "
+
+static char output[1 << 20];
+
+static int run(const char *command)
+{
+    char line[2048];
+    snprintf(line, sizeof line, "%s 2>&1", command);
+    FILE *pipe = popen(line, "r");
+    assert_non_null(pipe);
+    output[fread(output, 1, sizeof output - 1, pipe)] = 0;
+    int status = pclose(pipe);
+    assert_true(WIFEXITED(status));
+    return WEXITSTATUS(status);
+}
+
+static void expect(const char *command, int status, const char *words)
+{
+    if (run(command) != status || !strstr(output, words))
+        fail_msg("%s\ngave\n%s", command, output);
+}
+
+static json_t *run_json(const char *command)
+{
+    expect(command, 0, "{");
+    json_t *report = json_loads(output, 0, NULL);
+    assert_non_null(report);
+    return report;
+}
+
+static double figure(const json_t *report, const char *way, const char *key)
+{
+    const json_t *value =
+        json_object_get(json_object_get(json_object_get(report, "modelled"), way), key);
+    assert_true(json_is_number(value));
+    return json_number_value(value);
+}
+
+static void json_has_the_four_ways_on_every_preset(void **state)
+{
+    (void)state;
+    static const char *const ways[] = {"unaware", "placement", "routing", "both"};
+    static const char *const collectives[] = {"all-reduce", "all-gather", "reduce-scatter",
+                                              "all-to-all"};
+    for (int preset = 0; nuna_preset_name(preset); preset++)
+        for (int i = 0; i < 4; i++) {
+            char command[1024];
+            snprintf(command, sizeof command,
+                     PLAN "--machine %s --collective %s --ranks 4 --bytes 1M --json",
+                     nuna_preset_name(preset), collectives[i]);
+            json_t *report = run_json(command);
+            assert_int_equal(json_integer_value(json_object_get(report, "bytes")), 1 << 20);
+            for (int way = 0; way < 4; way++) {
+                double max_ns = figure(report, ways[way], "store_max_ns");
+                assert_in_range(figure(report, ways[way], "store_mean_ns"), 100, max_ns);
+                assert_true(figure(report, ways[way], "us") * 1000 > max_ns);
+            }
+            json_decref(report);
+        }
+}
+
+static void sweeps_grow_with_size(void **state)
+{
+    (void)state;
+    json_t *report = run_json(PLAN "--machine nuna-paper --ranks 64 -b 1K -e 1G -f 32 --json");
+    const json_t *rows = json_object_get(report, "rows");
+    assert_int_equal(json_array_size(rows), 5);
+    for (size_t row = 1; row < 5; row++)
+        assert_true(figure(json_array_get(rows, row), "both", "us") >
+                    figure(json_array_get(rows, row - 1), "both", "us"));
+    json_decref(report);
+    expect(PLAN, 0, "64 MiB");
+}
+
+static void choices_are_explained(void **state)
+{
+    (void)state;
+    expect(PLAN "--bytes 16K", 0, "needs NUNACOLL_FAST_MATH=1");
+    expect(PLAN "--machine dgx1-v100 --bytes 16K", 0, "12 pairs have no link");
+    expect(PLAN "--collective barrier --ranks 1", 0, "barrier on 1 GPU of h100");
+    expect("NUNACOLL_ALGO=two-shot " PLAN "--bytes 8", 0, "two-shot: NUNACOLL_ALGO forces it");
+    expect("printf '\\tGPU0\\tGPU1\\nGPU0\\t X \\tNV2\\nGPU1\\tNV2\\t X \\n' | " PLAN
+           "--machine - --bytes 1K",
+           0, "on 2 GPUs");
+}
+
+static void a_model_adds_up_its_calls(void **state)
+{
+    (void)state;
+    json_t *step =
+        run_json("echo '{\"n_embd\": 512, \"n_layer\": 3, \"n_head\": 8, \"vocab_size\": "
+                 "4096}' | " PLAN "--model - --batch 4 --json");
+    json_t *sum = run_json(PLAN "--bytes 4K --json");
+    json_t *gather = run_json(PLAN "--collective all-gather --bytes 32K --json");
+    double us = 7 * figure(sum, "both", "us") + figure(gather, "both", "us");
+    assert_float_equal(figure(step, "both", "communication_us"), us, 0.001);
+    assert_float_equal(figure(step, "both", "us"),
+                       us + json_number_value(json_object_get(step, "compute_us")), 0.001);
+    json_decref(gather);
+    json_decref(sum);
+    json_decref(step);
+}
+
+static void save_machine(struct nuna_machine *machine, char *path)
+{
+    int descriptor = mkstemp(path);
+    assert_true(descriptor >= 0);
+    close(descriptor);
+    assert_int_equal(nuna_machine_save(machine, path), NUNACOLL_SUCCESS);
+    assert_int_equal(setenv("FILE", path, 1), 0);
+    nuna_machine_free(machine);
+}
+
+static void the_picture_keeps_names_as_text(void **state)
+{
+    (void)state;
+    static const char name[] = "</text><script>&\"";
+    for (int preset = 0; nuna_preset_name(preset); preset++) {
+        struct nuna_machine *machine;
+        assert_int_equal(nuna_machine_open(nuna_preset_name(preset), &machine), NUNACOLL_SUCCESS);
+        nuna_copy_text(machine->name, sizeof machine->name, name);
+        char path[] = "plan-XXXXXX";
+        save_machine(machine, path);
+        expect(PLAN "--machine $FILE --bytes 64K --svg $FILE", 0, name);
+        xmlDoc *picture = xmlReadFile(path, NULL, XML_PARSE_NONET);
+        unlink(path);
+        assert_non_null(picture);
+        xmlChar *words = xmlNodeGetContent(xmlDocGetRootElement(picture));
+        assert_non_null(strstr((const char *)words, name));
+        assert_non_null(strstr((const char *)words, "Placed and routed"));
+        xmlFree(words);
+        xmlFreeDoc(picture);
+    }
+}
+
+static void cpu_machines_have_plans_too(void **state)
+{
+    (void)state;
+    struct nuna_device devices[2];
+    nuna_device_init(&devices[0], NUNA_DEVICE_CPU);
+    nuna_device_init(&devices[1], NUNA_DEVICE_CPU);
+    struct nuna_machine *machine;
+    assert_int_equal(nuna_machine_from_devices(devices, 2, &machine), NUNACOLL_SUCCESS);
+    char path[] = "plan-XXXXXX";
+    save_machine(machine, path);
+    expect(PLAN "--machine $FILE --bytes 1K", 0, "2 CPU ranks");
+    expect(PLAN "--machine $FILE --json", 0, "\"rows\"");
+    expect(PLAN "--machine $FILE --bytes 1K --svg $FILE.svg", 1, "no GPU to draw");
+    unlink(path);
+}
+
+static void mistakes_are_named(void **state)
+{
+    (void)state;
+    expect(PLAN "--help", 0, "usage:");
+    expect(PLAN "--ranks 73", 2, "from 1 to 72");
+    expect(PLAN "--ranks", 2, "--ranks needs a value");
+    expect(PLAN "--bytes 4Q", 2, "\"4Q\"");
+    expect(PLAN "--bytes -1", 2, "\"-1\"");
+    expect(PLAN "--collective allreduce", 2, "all-reduce, all-gather");
+    expect(PLAN "--frobnicate", 2, "--frobnicate");
+    expect(PLAN "h100", 2, "--machine");
+    expect(PLAN "-b 2K -e 1K", 2, "larger than");
+    expect(PLAN "-f 1", 2, "-f takes");
+    expect(PLAN "--svg x.svg", 2, "needs --bytes");
+    expect(PLAN "--batch 4", 2, "--model");
+    expect(PLAN "--machine h200", 1, "the presets are");
+    expect(PLAN "--machine dgx1-v100 --ranks 9", 1, "8 devices");
+    expect(PLAN "--model /nonexistent", 1, "/nonexistent");
+    expect(PLAN "--bytes 1K --svg /nonexistent/x.svg", 1, "cannot write /nonexistent/x.svg");
+    expect(PLAN "--collective broadcast --windowed", 1, "no zero-copy form");
+    expect("NUNACOLL_ALGO=zero-copy " PLAN, 1, "registered windows");
+}
+
+NUNA_TEST_MAIN("plan_tool", cmocka_unit_test(json_has_the_four_ways_on_every_preset),
+               cmocka_unit_test(sweeps_grow_with_size), cmocka_unit_test(choices_are_explained),
+               cmocka_unit_test(a_model_adds_up_its_calls),
+               cmocka_unit_test(the_picture_keeps_names_as_text),
+               cmocka_unit_test(cpu_machines_have_plans_too), cmocka_unit_test(mistakes_are_named))

@@ -1,0 +1,140 @@
+/* Model configs. Expected parameter counts are those that the models are published under. */
+#include <string.h>
+
+#include "base/status.h"
+#include "tests/support/harness.h"
+#include "workload/workload.h"
+
+#define JSON(...) #__VA_ARGS__
+
+/* clang-format off */
+static const char llama_8b[] = JSON({
+    "model_type": "llama", "hidden_size": 4096, "num_hidden_layers": 32, "vocab_size": 128256,
+    "num_attention_heads": 32, "num_key_value_heads": 8, "intermediate_size": 14336});
+static const char mixtral_8x7b[] = JSON({
+    "hidden_size": 4096, "num_hidden_layers": 32, "vocab_size": 32000, "num_attention_heads": 32,
+    "num_key_value_heads": 8, "intermediate_size": 14336, "num_local_experts": 8,
+    "num_experts_per_tok": 2, "head_dim": null, "torch_dtype": "float16"});
+static const char deepseek_v3[] = JSON({
+    "hidden_size": 7168, "num_hidden_layers": 61, "vocab_size": 129280, "num_attention_heads": 128,
+    "kv_lora_rank": 512, "q_lora_rank": 1536, "qk_rope_head_dim": 64, "qk_nope_head_dim": 128,
+    "v_head_dim": 128, "intermediate_size": 18432, "moe_intermediate_size": 2048,
+    "n_routed_experts": 256, "n_shared_experts": 1, "num_experts_per_tok": 8,
+    "first_k_dense_replace": 3, "quantization_config": {"quant_method": "fp8"}});
+static const char llama_4_maverick[] = JSON({
+    "vision_config": {"hidden_size": 1408}, "dtype": "float32",
+    "text_config": {
+        "hidden_size": 5120, "num_hidden_layers": 48, "vocab_size": 202048, "head_dim": 128,
+        "num_attention_heads": 40, "num_key_value_heads": 8, "intermediate_size": 8192,
+        "intermediate_size_mlp": 16384, "num_local_experts": 128, "num_experts_per_tok": 1,
+        "interleave_moe_layer_step": 2}});
+static const char gpt2[] = "\xef\xbb\xbf" JSON({
+    "n_embd": 768, "n_layer": 12, "n_head": 12, "vocab_size": 50257, "n_inner": null,
+    "tie_word_embeddings": true});
+
+static const struct {
+    const char *text, *words;
+} bad_configs[] = {
+    {"", "not JSON"},
+    {"{\"hidden_size\": 4096,", "not JSON: line 1"},
+    {"[1]", "must be an object"},
+    {"{}", "\"hidden_size\" is missing"},
+    {JSON({"text_config": 3}), "\"text_config\" must be an object"},
+    {JSON({"text_config": {"hidden_size": 8}}), "text_config: \"num_hidden_layers\" is missing"},
+    {JSON({"hidden_size": "8"}), "\"hidden_size\" must be a number"},
+    {JSON({"hidden_size": 0}), "\"hidden_size\" is 0"},
+    {JSON({"hidden_size": 8, "n_layer": 1e18}), "\"n_layer\" is 1e+18"},
+    {JSON({"hidden_size": 8, "hybrid_override_pattern": "M-M*"}), "layers of several kinds"},
+    {JSON({"n_embd": 8, "n_layer": 1, "n_head": 1, "vocab_size": 9, "num_experts": 2,
+           "num_experts_per_tok": 3}), "\"num_experts_per_tok\" is 3"},
+};
+/* clang-format on */
+
+static struct nuna_model parse(const char *text)
+{
+    struct nuna_model model;
+    if (nuna_model_parse("config", text, strlen(text), &model) != NUNACOLL_SUCCESS)
+        fail_msg("%s", nuna_last_message());
+    return model;
+}
+
+static void expect_billions(const char *text, double total, double active)
+{
+    struct nuna_model model = parse(text);
+    assert_float_equal(nuna_model_parameters(&model, model.experts) / 1e9 / total, 1, 0.005);
+    assert_float_equal(nuna_model_parameters(&model, model.top_k) / 1e9 / active, 1, 0.02);
+}
+
+static void parameters_match_the_published_counts(void **state)
+{
+    (void)state;
+    expect_billions(llama_8b, 8.03, 8.03);
+    expect_billions(mixtral_8x7b, 46.7, 12.9);
+    expect_billions(deepseek_v3, 671, 37);
+    expect_billions(llama_4_maverick, 400, 17);
+    expect_billions(gpt2, 0.124, 0.124);
+}
+
+static void types_come_from_either_level(void **state)
+{
+    (void)state;
+    assert_int_equal(parse(llama_8b).type, NUNACOLL_BFLOAT16);
+    assert_int_equal(parse(mixtral_8x7b).type, NUNACOLL_FLOAT16);
+    assert_int_equal(parse(llama_4_maverick).type, NUNACOLL_FLOAT32);
+    assert_float_equal(parse(deepseek_v3).weight_bytes, 1, 0);
+}
+
+static void a_step_has_two_sums_a_layer_and_a_gather(void **state)
+{
+    (void)state;
+    struct nuna_model model = parse(gpt2);
+    struct nuna_step_call calls[NUNA_STEP_CALLS];
+    nuna_decode_step(&model, 4, 3, calls);
+    assert_int_equal(calls[0].collective, NUNACOLL_ALL_REDUCE);
+    assert_int_equal(calls[0].repeats, 25);
+    assert_int_equal(calls[0].count, 3 * 768);
+    assert_int_equal(calls[1].collective, NUNACOLL_ALL_GATHER);
+    assert_int_equal(calls[1].repeats, 1);
+    assert_int_equal(calls[1].count, 3 * 12565);
+}
+
+static void compute_is_a_roofline(void **state)
+{
+    (void)state;
+    static const struct nuna_chip chip = {
+        .stack_count = 1, .stack_gbs.value = 1250, .sm_count = 100, .clock_ghz.value = 1.25};
+    struct nuna_model model = parse(llama_8b);
+    /* 7.505e9 parameters are read, at 1e6 bytes/us on each of 2 ranks; layers add 256 us. */
+    assert_float_equal(nuna_decode_compute_us(&model, &chip, 2, 1, 0), 7505 + 256, 1);
+    /* A token caches 128 KiB. */
+    assert_float_equal(nuna_decode_compute_us(&model, &chip, 2, 1, 10000), 7505 + 655 + 256, 1);
+    /* 4,096 tokens at 409.6e6 operations/us. */
+    assert_float_equal(nuna_decode_compute_us(&model, &chip, 2, 4096, 0), 75050 + 256, 10);
+
+    /* One token reads 2 of 8 experts, and a hundred read them all. */
+    model = parse(mixtral_8x7b);
+    assert_float_equal(nuna_decode_compute_us(&model, &chip, 2, 1, 0), 12749 + 256, 5);
+    assert_float_equal(nuna_decode_compute_us(&model, &chip, 2, 100, 0), 46572 + 256, 5);
+}
+
+static void bad_configs_name_their_fault(void **state)
+{
+    (void)state;
+    struct nuna_model model;
+    for (size_t i = 0; i < sizeof bad_configs / sizeof *bad_configs; i++) {
+        const char *text = bad_configs[i].text;
+        assert_int_equal(nuna_model_parse("config", text, strlen(text), &model),
+                         NUNACOLL_INVALID_ARGUMENT);
+        if (!strstr(nuna_last_message(), bad_configs[i].words))
+            fail_msg("%s gave: %s", text, nuna_last_message());
+    }
+    assert_int_equal(nuna_model_read("/nonexistent/config.json", &model),
+                     NUNACOLL_INVALID_ARGUMENT);
+    assert_non_null(strstr(nuna_last_message(), "/nonexistent/config.json"));
+}
+
+NUNA_TEST_MAIN("workload", cmocka_unit_test(parameters_match_the_published_counts),
+               cmocka_unit_test(types_come_from_either_level),
+               cmocka_unit_test(a_step_has_two_sums_a_layer_and_a_gather),
+               cmocka_unit_test(compute_is_a_roofline),
+               cmocka_unit_test(bad_configs_name_their_fault))
