@@ -75,8 +75,8 @@ static nunacoll_result_t explain_timeout(const struct nuna_fault *fault,
     char entered[ENTERED_TEXT_BYTES];
     describe_entered(fault, witness, entered);
     return nuna_fail(NUNACOLL_TIMEOUT,
-                     "%s %s within NUNACOLL_TIMEOUT (%g s), and was missed %s. Last entered: %s",
-                     ranks, all_arrived ? "arrived but did not go on" : "never arrived",
+                     "%s %s within NUNACOLL_TIMEOUT (%g s), as seen %s. Last entered: %s", ranks,
+                     all_arrived ? "arrived but did not go on" : "never arrived",
                      witness->timeout_seconds, when, entered);
 }
 

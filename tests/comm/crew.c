@@ -78,6 +78,17 @@ void crew_check_same(struct rig_rank *rank, uint64_t value, const char *what)
     crew_meet(rank);
 }
 
+bool crew_any(struct rig_rank *rank, bool mine)
+{
+    stage->values[rank->seat->index] = mine;
+    crew_meet(rank);
+    bool any = false;
+    for (int other = 0; other < stage->crew.nranks; other++)
+        any |= survives(other) && stage->values[other];
+    crew_meet(rank);
+    return any;
+}
+
 nunacoll_result_t crew_init(struct rig_rank *rank)
 {
     return nunacoll_comm_init_rank(&rank->comm, rank->nranks, rank->id, rank->rank, &rank->config);

@@ -41,6 +41,9 @@ void crew_renew_id(struct rig_rank *rank);
 /* With crew_meet: fails unless all surviving ranks pass the same value. */
 void crew_check_same(struct rig_rank *rank, uint64_t value, const char *what);
 
+/* With crew_meet: whether any surviving rank passes true. */
+bool crew_any(struct rig_rank *rank, bool mine);
+
 nunacoll_result_t crew_init(struct rig_rank *rank);
 
 /* CREW_BUFFER_BYTES of the back end's memory, the same at each call. */

@@ -1,0 +1,176 @@
+/* Whichever step of set-up fails on one rank, all ranks fail or go on together and nothing leaks.
+ */
+#include <stdio.h>
+
+#include "tests/comm/crew.h"
+#include "tests/comm/ledger.h"
+#include "tests/support/harness.h"
+
+#define SMALL "SLOT_BYTES=256,MAX_ROLES=2"
+
+static void destroy(struct rig_rank *rank)
+{
+    RIG_OK(rank, nunacoll_comm_destroy(rank->comm));
+    rank->comm = NULL;
+}
+
+/* What a process sets up once, such as hwloc's topology or a thread's group, is no leak. */
+static struct ledger_holdings warm_up(struct rig_rank *rank)
+{
+    RIG_OK(rank, nunacoll_group_start());
+    RIG_OK(rank, crew_init(rank));
+    RIG_OK(rank, nunacoll_group_end());
+    CREW_SUM(rank, 10, 0);
+    destroy(rank);
+    return ledger_count();
+}
+
+struct injection {
+    void (*arm)(int nth);
+    const char *(*disarm)(void);
+    nunacoll_result_t (*set_up)(struct rig_rank *rank);
+};
+
+static void fail_each_call(struct rig_rank *rank)
+{
+    const struct injection *injection = rank->context;
+    struct ledger_holdings before = warm_up(rank);
+    for (int victim = 0; victim < rank->nranks; victim++) {
+        char blame[16];
+        snprintf(blame, sizeof blame, "rank %d", victim);
+        int nth = 1, failures = 0;
+        for (;; nth++) {
+            crew_renew_id(rank);
+            injection->arm(rank->rank == victim ? nth : 0);
+            nunacoll_result_t status = injection->set_up(rank);
+            const char *function = injection->disarm();
+            crew_check_same(rank, status, "the status");
+            if (status == NUNACOLL_SUCCESS)
+                CREW_SUM(rank, 10, nth);
+            else
+                CREW_FAILS(rank, status, status, blame);
+            failures += status != NUNACOLL_SUCCESS;
+            destroy(rank);
+            char what[96];
+            snprintf(what, sizeof what, "call %d, %s, failed", nth,
+                     function ? function : "a peer's");
+            ledger_check(rank, before, what);
+            if (!crew_any(rank, function != NULL))
+                break;
+        }
+        RIG_CHECK(rank, failures >= 10, "only %d injected failures showed", failures);
+        if (rank->rank == victim)
+            printf("rank %d: failed each of %d calls, and %d were fatal\n", victim, nth - 1,
+                   failures);
+    }
+}
+
+static void arm_resources(int nth)
+{
+    ledger_fail_call(LEDGER_RESOURCES, nth);
+}
+
+/* nunacoll_mem_alloc is local, so its failure is the caller's to share. */
+static nunacoll_result_t init_and_register(struct rig_rank *rank)
+{
+    nunacoll_result_t status = crew_init(rank);
+    if (status != NUNACOLL_SUCCESS)
+        return status;
+    void *memory;
+    nunacoll_window_t window;
+    status = nunacoll_mem_alloc(&memory, 4096, rank->comm);
+    if (crew_any(rank, status != NUNACOLL_SUCCESS))
+        return NUNACOLL_SUCCESS;
+    status = nunacoll_window_register(rank->comm, memory, 4096, &window);
+    if (status != NUNACOLL_SUCCESS)
+        CREW_SUM(rank, 10, 1);
+    return status;
+}
+
+static void each_allocation_fails_in_turn(void **state)
+{
+    (void)state;
+    struct injection injection = {arm_resources, ledger_disarm, init_and_register};
+    crew_run(
+        &(struct crew){.nranks = 2, .without_comm = true, .settings = SMALL, .context = &injection},
+        fail_each_call);
+}
+
+static void fail_each_socket_call(struct rig_rank *rank)
+{
+    static const int calls_of_rank[] = {4, 2}; /* socket, bind, listen, accept4; socket, connect */
+    struct ledger_holdings before = warm_up(rank);
+    for (int victim = 0; victim < 2; victim++) {
+        for (int nth = 1; nth <= calls_of_rank[victim]; nth++) {
+            crew_renew_id(rank);
+            rank->config.timeout_seconds = rank->rank == victim ? 100 : 0.2;
+            ledger_fail_call(LEDGER_SOCKETS, rank->rank == victim ? nth : 0);
+            nunacoll_result_t status = crew_init(rank);
+            const char *function = ledger_disarm();
+            if (rank->rank == victim)
+                CREW_FAILS(rank, status, NUNACOLL_SYSTEM_ERROR, "cannot");
+            else
+                CREW_FAILS(rank, status, NUNACOLL_TIMEOUT, victim ? "rank 1" : "rank 0");
+            ledger_check(rank, before, function ? function : "a peer's failure");
+        }
+    }
+}
+
+static void a_rank_without_a_socket_counts_as_missing(void **state)
+{
+    (void)state;
+    crew_run(&(struct crew){.nranks = 2, .without_comm = true, .settings = SMALL},
+             fail_each_socket_call);
+}
+
+static void fail_each_call_of_init_all(struct rig_rank *rank)
+{
+    nunacoll_comm_t comms[3];
+    struct ledger_holdings before = warm_up(rank);
+    for (int nth = 1;; nth++) {
+        arm_resources(nth);
+        nunacoll_result_t status = nunacoll_comm_init_all(comms, 3, NULL, &rank->config);
+        const char *function = ledger_disarm();
+        for (int i = 0; i < 3; i++) {
+            RIG_CHECK(rank, !comms[i] == (status != NUNACOLL_SUCCESS), "rank %d stands alone", i);
+            RIG_OK(rank, nunacoll_comm_destroy(comms[i]));
+        }
+        ledger_check(rank, before, function ? function : "no failure");
+        if (!function)
+            break;
+    }
+}
+
+static void init_all_makes_all_ranks_or_none(void **state)
+{
+    (void)state;
+    if (rig_platform()->backend != NUNACOLL_BACKEND_HOST)
+        skip();
+    crew_run(&(struct crew){.nranks = 1, .without_comm = true, .settings = SMALL},
+             fail_each_call_of_init_all);
+}
+
+static void cycle(struct rig_rank *rank)
+{
+    struct ledger_holdings before = warm_up(rank);
+    for (int round = 0; round < 1000; round++) {
+        RIG_OK(rank, round % 10 ? crew_init(rank) : init_and_register(rank));
+        if (round % 10 == 1)
+            CREW_SUM(rank, 10, round);
+        if (round % 10 == 2)
+            RIG_OK(rank, nunacoll_comm_abort(rank->comm));
+        destroy(rank);
+    }
+    ledger_check(rank, before, "1,000 cycles");
+}
+
+static void a_thousand_cycles_leak_nothing(void **state)
+{
+    (void)state;
+    crew_run(&(struct crew){.nranks = 2, .without_comm = true, .settings = SMALL}, cycle);
+}
+
+NUNA_TEST_MAIN("leaks", cmocka_unit_test(each_allocation_fails_in_turn),
+               cmocka_unit_test(a_rank_without_a_socket_counts_as_missing),
+               cmocka_unit_test(init_all_makes_all_ranks_or_none),
+               cmocka_unit_test(a_thousand_cycles_leak_nothing))
