@@ -12,6 +12,7 @@ extern const char *const plan_way_names[PLAN_WAYS];
 /* One machine, planned in all four ways. */
 struct plan_comparison {
     struct nuna_machine *machine;
+    bool is_preset;
     struct nuna_settings settings;
     struct nuna_study *studies[PLAN_WAYS]; /* for GPUs */
     struct nuna_schedule *host;            /* for CPUs, where the four ways are one */

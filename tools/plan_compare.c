@@ -4,6 +4,7 @@
 #include "base/status.h"
 #include "planner/host_cost.h"
 #include "tools/plan.h"
+#include "topology/format.h"
 #include "topology/import/import.h"
 
 enum { USUAL_RANKS = 8, REPORT_VERSION = 1 };
@@ -38,6 +39,7 @@ nunacoll_result_t plan_comparison_open(struct plan_comparison *comparison, const
 {
     NUNA_TRY(nuna_settings_load(&comparison->settings, NULL));
     NUNA_TRY(open_machine(machine, ranks, &comparison->machine));
+    comparison->is_preset = nuna_preset_text(machine) != NULL;
     for (int way = 0; way < PLAN_WAYS; way++) {
         struct nuna_plan_request request = request_for(comparison, way);
         if (comparison->machine->devices[0].kind == NUNA_DEVICE_CPU)
@@ -201,4 +203,6 @@ void plan_print_caveats(const struct plan_comparison *comparison)
     if (unstated)
         printf("The file does not state the links of %d pairs of GPUs; they are taken as PCIe.\n",
                unstated);
+    for (int i = 0; i < machine->note_count && !comparison->is_preset; i++)
+        printf("Note: %s\n", machine->notes[i]);
 }

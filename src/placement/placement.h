@@ -25,7 +25,9 @@ struct nuna_sides {
     double home_share; /* of the SMs */
 };
 
-void nuna_find_sides(const struct nuna_machine *machine, int rank, struct nuna_sides *sides);
+/* `favourite` is home unless another domain is nearer to I/O. It may be NUNA_UNKNOWN. */
+void nuna_find_sides(const struct nuna_machine *machine, int rank, int favourite,
+                     struct nuna_sides *sides);
 
 /* Sets the bit of each SM id on side 1. */
 void nuna_mark_side_one(const struct nuna_locality *locality, const struct nuna_sides *sides,

@@ -7,16 +7,20 @@
 /* Smaller differences in the distance to I/O are noise. */
 static const double DISTINCT_NS = 8;
 
-static bool is_better(const struct nuna_locality *locality, const int *sms, int a, int b)
+static bool is_better(const struct nuna_locality *locality, const int *sms, int favourite, int a,
+                      int b)
 {
     const float *distance = locality->io_distance_ns;
     if (sms[a] && sms[b] && distance[a] >= 0 && distance[b] >= 0 &&
         fabsf(distance[a] - distance[b]) >= DISTINCT_NS)
         return distance[a] < distance[b];
+    if (sms[a] && sms[b] && (a == favourite || b == favourite))
+        return a == favourite;
     return sms[a] > sms[b];
 }
 
-void nuna_find_sides(const struct nuna_machine *machine, int rank, struct nuna_sides *sides)
+void nuna_find_sides(const struct nuna_machine *machine, int rank, int favourite,
+                     struct nuna_sides *sides)
 {
     const struct nuna_device *device = &machine->devices[rank];
     const struct nuna_locality *locality = &device->locality;
@@ -26,13 +30,14 @@ void nuna_find_sides(const struct nuna_machine *machine, int rank, struct nuna_s
     for (int domain = 0; domain < locality->domain_count; domain++) {
         sms[domain] = nuna_locality_count_sms(locality, domain);
         labelled += sms[domain];
-        if (is_better(locality, sms, domain, sides->home))
+        if (is_better(locality, sms, favourite, domain, sides->home))
             sides->home = domain;
     }
     sides->away = sides->home;
     for (int domain = 0; domain < locality->domain_count; domain++)
         if (domain != sides->home && sms[domain] &&
-            (sides->away == sides->home || is_better(locality, sms, domain, sides->away)))
+            (sides->away == sides->home ||
+             is_better(locality, sms, favourite, domain, sides->away)))
             sides->away = domain;
     if (labelled)
         sides->home_share = (double)sms[sides->home] / labelled;

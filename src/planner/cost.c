@@ -11,8 +11,9 @@ static const double ATOMIC_NS = 2; /* between two atomics on one word */
 static const double PACKET_OVERHEAD = 1.25;
 static const double STORE_BYTES_PER_CYCLE = 32;
 static const double LOAD_BYTES_PER_CYCLE = 64;
-static const double LOADS_IN_FLIGHT = 4; /* of one thread, from the caller's buffer */
-static const double POLLS_IN_FLIGHT = 8;
+/* What one thread keeps in flight: vectors for or from different ranks, and vectors for all. */
+static const double BATCH = 8;
+static const double SEND_DEPTH = 4;
 /* A plan for a fused call serves every row length, so it is priced for the longest in use. */
 static const uint64_t ROW_BYTES = 32 << 10;
 
@@ -21,12 +22,13 @@ struct setting {
     const struct nuna_walk *walk;
     double roles;      /* that have work */
     double pass_bytes; /* that a block's threads move together */
-    double blow_up;    /* wire bytes for each byte of data */
+    bool flagged;      /* LL: half of the wire is flags, and a thread sends one vector at a time */
 };
 
 /* One role's part in one trip across the links. Counts are in chunks. */
 struct shot {
     double loaded, sent, received;
+    bool reduces; /* then a thread polls for one vector of each rank at a time */
 };
 
 struct shot_time {
@@ -52,7 +54,7 @@ static struct shot_time time_shot(const struct setting *setting, struct shot sho
     const struct nuna_walk *walk = setting->walk;
     double cycle_ns = 1 / setting->chip->clock_ghz.value;
     double window = nuna_sm_window_bytes(setting->chip);
-    double wire = chunk * setting->blow_up;
+    double wire = setting->flagged ? 2 * chunk : chunk;
     double out = wire * shot.sent;
     double in = wire * shot.received;
     double exchange_ns = out * walk->exchange.ns_per_byte;
@@ -60,8 +62,11 @@ static struct shot_time time_shot(const struct setting *setting, struct shot sho
     double issue_ns = out / STORE_BYTES_PER_CYCLE * cycle_ns;
     /* Past its window, an SM sends as fast as acknowledgements return. */
     double stalled_ns = (out / window - 1) * 2 * walk->store_mean_ns;
-    double load_rounds = ceil(chunk * shot.loaded / (setting->pass_bytes * LOADS_IN_FLIGHT));
-    double poll_rounds = ceil(wire / setting->pass_bytes) * ceil(shot.received / POLLS_IN_FLIGHT);
+    double passes = ceil(chunk / setting->pass_bytes);
+    double depth = shot.loaded > 1 ? BATCH : setting->flagged ? 1 : SEND_DEPTH;
+    double load_rounds = ceil(passes * shot.loaded / depth);
+    double poll_rounds =
+        shot.reduces ? passes * ceil(shot.received / BATCH) : ceil(passes * shot.received / BATCH);
 
     struct shot_time time = {
         .network_ns = setting->roles * PACKET_OVERHEAD * larger(exchange_ns, receive_ns),
@@ -74,28 +79,36 @@ static struct shot_time time_shot(const struct setting *setting, struct shot sho
     return time;
 }
 
+static bool reduces(nunacoll_collective_t collective)
+{
+    return collective == NUNACOLL_ALL_REDUCE || collective == NUNACOLL_REDUCE_SCATTER ||
+           collective == NUNACOLL_ALL_REDUCE_RMSNORM;
+}
+
 /* Returns the number of shots. */
 static int list_shots(const struct nuna_job *job, const struct nuna_candidate *candidate,
                       double ranks, struct shot shots[2])
 {
     double peers = ranks - 1;
     /* A multicast store comes back to its sender too. */
-    struct shot to_all = {0, candidate->multicast ? 1 : peers,
-                          candidate->multicast ? ranks : peers};
-    struct shot to_each = {ranks, peers, peers};
-    if (candidate->pattern == NUNA_ONE_SHOT) {
-        bool scatters =
-            job->collective == NUNACOLL_REDUCE_SCATTER || job->collective == NUNACOLL_ALL_TO_ALL;
-        shots[0] = scatters ? to_each : to_all;
-        shots[0].loaded = scatters ? ranks : 1;
-        if (job->collective == NUNACOLL_BROADCAST)
-            shots[0].received = smaller(1, peers);
-        return 1;
+    struct shot to_all = {0, candidate->multicast ? 1 : peers, candidate->multicast ? ranks : peers,
+                          false};
+    struct shot to_each = {larger(1, peers), peers, peers, reduces(job->collective)};
+    if (candidate->pattern != NUNA_ONE_SHOT) {
+        /* The switch reads every rank's piece, and returns one sum. */
+        shots[0] =
+            candidate->pattern == NUNA_IN_SWITCH ? (struct shot){ranks, ranks, 1, false} : to_each;
+        shots[1] = to_all;
+        return 2;
     }
-    /* The switch reads every rank's piece, and returns one sum. */
-    shots[0] = candidate->pattern == NUNA_IN_SWITCH ? (struct shot){ranks, ranks, 1} : to_each;
-    shots[1] = to_all;
-    return 2;
+    to_all.loaded = 1;
+    to_all.reduces = to_each.reduces;
+    if (job->collective == NUNACOLL_BROADCAST)
+        to_all.received = smaller(1, peers);
+    bool scatters =
+        job->collective == NUNACOLL_REDUCE_SCATTER || job->collective == NUNACOLL_ALL_TO_ALL;
+    shots[0] = scatters ? to_each : to_all;
+    return 1;
 }
 
 /* A system fence waits for the acknowledgement of the slowest store. */
@@ -130,7 +143,7 @@ static double time_through_slots(const struct nuna_study *study, const struct nu
     struct nuna_layout layout;
     layout.wire = pool->wire;
     layout.slot_bytes = pool->stretch.unit_bytes;
-    setting.blow_up = pool->wire == NUNA_WIRE_LL ? 2 : 1;
+    setting.flagged = pool->wire == NUNA_WIRE_LL;
     double piece = candidate->pattern == NUNA_ONE_SHOT ? slice : slice / study->nranks;
     double steps = larger(1, ceil(piece / nuna_chunk_bytes(&layout, candidate->pattern)));
     double chunk = 16 * ceil(piece / steps / 16);
@@ -153,39 +166,38 @@ static double time_through_slots(const struct nuna_study *study, const struct nu
     }
     if (candidate->pattern == NUNA_IN_SWITCH) {
         /* The sum is a load, so the role waits out its round trip. */
-        double pull_ns =
-            ceil(chunk / (setting.pass_bytes * LOADS_IN_FLIGHT)) * 2 * walk->store_max_ns;
+        double pull_ns = ceil(chunk / (setting.pass_bytes * SEND_DEPTH)) * 2 * walk->store_max_ns;
         step_ns += pull_ns;
         all.send_ns += pull_ns;
     }
-    /* Bulk overlaps its flags' flight with the next step, but a role cannot overlap its fences. */
-    double role_ns = all.send_ns + (bulk ? shot_count * fence_ns(walk) : 0);
-    double further_ns =
-        bulk ? larger(all.network_ns, role_ns) : step_ns + fence_ns(walk) + flag_ns(walk);
+    /* Every further step stops for a fence and a flag. Bulk has all its shots in one step, and one
+     * role's traffic fills the links while another waits. */
+    double stop_ns = fence_ns(walk) + flag_ns(walk);
+    double further_ns = bulk ? larger(all.network_ns, all.send_ns + stop_ns) : step_ns + stop_ns;
     double total_ns = step_ns + (steps - 1) * further_ns;
     candidate->estimate.steps = (uint64_t)steps;
     note_load(&candidate->estimate, all.queue_ns, steps * all.network_ns,
-              steps * all.send_ns + (steps - 1) * (role_ns - all.send_ns), total_ns, all.resource);
+              steps * all.send_ns + (steps - 1) * stop_ns, total_ns, all.resource);
     return total_ns;
 }
 
-/* Headers, then a stream of remote loads and stores, then one round of flags. */
+/* Headers, then reductions pull and the rest push, then one round of flags. */
 static double time_direct(const struct nuna_study *study, const struct nuna_job *job,
                           struct setting setting, double slice, struct nuna_estimate *estimate)
 {
     const struct nuna_walk *walk = setting.walk;
-    double peers = study->nranks - 1;
+    double ranks = study->nranks;
     bool twice = job->collective == NUNACOLL_ALL_REDUCE;
-    double piece = twice ? slice / study->nranks : slice;
-    struct shot_time time = time_shot(&setting, (struct shot){0, peers, peers}, piece);
+    bool pulls = reduces(job->collective);
+    double piece = twice ? slice / ranks : slice;
+    struct shot shot = {pulls ? 0 : ranks, ranks - 1, ranks - 1, pulls};
+    struct shot_time time = time_shot(&setting, shot, piece);
     double network_ns = (twice ? 2 : 1) * time.network_ns;
-    double in_flight = smaller(nuna_sm_window_bytes(setting.chip),
-                               setting.pass_bytes * larger(LOADS_IN_FLIGHT, peers));
-    double role_ns = larger(1, ceil(piece * peers / in_flight)) * 2 * walk->store_max_ns;
-    if (twice)
-        role_ns += time.send_ns;
-    double total_ns = flag_ns(walk) + larger(network_ns + 2 * walk->store_max_ns, role_ns) +
-                      fence_ns(walk) + flag_ns(walk);
+    double pull_ns = pulls ? 2 * walk->store_max_ns : 0;
+    double role_ns =
+        time.send_ns + ceil(piece / setting.pass_bytes) * ceil(ranks / BATCH) * pull_ns;
+    double total_ns =
+        flag_ns(walk) + larger(network_ns + pull_ns, role_ns) + fence_ns(walk) + flag_ns(walk);
     note_load(estimate, time.queue_ns, network_ns, role_ns, total_ns, time.resource);
     return total_ns;
 }
@@ -214,13 +226,13 @@ void nuna_estimate(struct nuna_study *study, const struct nuna_job *job,
             .walk = walk,
             .roles = (double)job->bytes / slice,
             .pass_bytes = 16.0 * (fused ? NUNA_FUSED_THREADS : NUNA_ROLE_THREADS),
-            .blow_up = 1,
+
         };
         double data_ns = candidate->pattern == NUNA_DIRECT
                              ? walk->input_ns + time_direct(study, job, setting, slice, estimate)
                              : time_through_slots(study, job, setting, slice, candidate);
-        if (fused) /* each row sums its squares across the block, and is read again */
-            data_ns += ceil(slice / (double)grain) * (2 * BLOCK_BARRIER_NS + walk->input_ns);
+        if (fused) /* rows are read twice more: for their squares, and to be scaled */
+            data_ns += 2 * ceil(slice / setting.pass_bytes) * walk->input_ns + 3 * BLOCK_BARRIER_NS;
         ns = larger(ns, data_ns);
     }
     estimate->start_us = (LAUNCH_NS + before_load_ns + walk->input_ns) / 1000;

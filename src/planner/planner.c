@@ -119,6 +119,7 @@ static nunacoll_result_t fill_from_study(struct nuna_study *study, struct nuna_s
 {
     NUNA_TRY(nuna_assign_slots(study, schedule));
     order_peers(study, schedule);
+    schedule->routed |= study->sides_face;
     if (study->request.placement) {
         nuna_mark_side_one(&study->request.machine->devices[schedule->rank].locality,
                            &study->sides[schedule->rank], schedule->side_one_sms);

@@ -42,7 +42,7 @@ static nunacoll_result_t find_max_roles(const struct nuna_machine *machine,
         *max_roles = (uint32_t)settings->max_roles;
     for (int rank = 0; rank < machine->device_count; rank++) {
         struct nuna_sides sides;
-        nuna_find_sides(machine, rank, &sides);
+        nuna_find_sides(machine, rank, NUNA_UNKNOWN, &sides);
         if (sides.blocks < 2)
             return nuna_fail(NUNACOLL_INVALID_USAGE,
                              "rank %d needs 2 SMs to itself and has %d: too many ranks share its "

@@ -94,6 +94,24 @@ static void predict_round_trips(const struct nuna_chip *chip, double link_ns,
                                                    2 * (out[from] + link_ns + in[to] / stacks[to]));
 }
 
+/* Where every domain has ports of its own, each rank settles opposite the ranks before it. */
+static void choose_sides(struct nuna_study *study)
+{
+    const struct nuna_plan_request *request = &study->request;
+    for (int rank = 0; rank < study->nranks; rank++) {
+        int domain_count = request->machine->devices[rank].locality.domain_count;
+        int facing = NUNA_UNKNOWN;
+        for (int other = 0; other < rank && facing < 0 && request->routing && request->maps;
+             other++)
+            facing = nuna_route_facing_domain(&request->maps[other], study->sides[other].home, rank,
+                                              domain_count);
+        nuna_find_sides(request->machine, rank, facing, &study->sides[rank]);
+        struct nuna_sides alone;
+        nuna_find_sides(request->machine, rank, NUNA_UNKNOWN, &alone);
+        study->sides_face |= request->placement && alone.home != study->sides[rank].home;
+    }
+}
+
 static nunacoll_result_t fill_study(struct nuna_study *study)
 {
     const struct nuna_machine *machine = study->request.machine;
@@ -109,8 +127,7 @@ static nunacoll_result_t fill_study(struct nuna_study *study)
     study->multicast = machine->multicast && study->request.settings->multicast != NUNA_OFF &&
                        study->nranks > 1 && !study->relays.relayed_pairs &&
                        !nuna_machine_count_pairs(machine, NUNA_LINK_SAME_DEVICE);
-    for (int rank = 0; rank < study->nranks; rank++)
-        nuna_find_sides(machine, rank, &study->sides[rank]);
+    choose_sides(study);
     study->split_count = nuna_route_granularities(chip, study->splits);
     survey_fabric(study);
     measure_chip(chip, &study->distances);

@@ -30,6 +30,7 @@ struct nuna_study {
     struct nuna_scratch scratch;
     struct nuna_fabric fabric;
     struct nuna_sides sides[NUNACOLL_MAX_RANKS];
+    bool sides_face; /* measured paths changed some rank's home */
     int split_count;
     struct nuna_port_domains splits[NUNA_GRANULARITIES_MAX];
     struct nuna_distances distances;

@@ -37,3 +37,16 @@ int nuna_route_address(const uint16_t remote_ns[NUNA_CHIP_DOMAINS_MAX][NUNA_CHIP
     }
     return worst_ns - best_ns > LEAST_GAIN_NS ? best : NUNA_UNKNOWN;
 }
+
+int nuna_route_facing_domain(const struct nuna_scratch_map *map, int domain, int peer,
+                             int peer_domain_count)
+{
+    const uint16_t *ns = map->remote_ns[peer][domain];
+    int nearest = 0;
+    int farthest = 0;
+    for (int page = 1; page < peer_domain_count; page++) {
+        nearest = ns[page] < ns[nearest] ? page : nearest;
+        farthest = ns[page] > ns[farthest] ? page : farthest;
+    }
+    return ns[nearest] && ns[farthest] - ns[nearest] > 2 * LEAST_GAIN_NS ? nearest : NUNA_UNKNOWN;
+}

@@ -47,6 +47,10 @@ struct nuna_route_end {
 int nuna_route_address(const uint16_t remote_ns[NUNA_CHIP_DOMAINS_MAX][NUNA_CHIP_DOMAINS_MAX],
                        struct nuna_route_end sender, struct nuna_route_end receiver);
 
+/* The domain of a peer that is clearly nearest to this rank's `domain`, or NUNA_UNKNOWN. */
+int nuna_route_facing_domain(const struct nuna_scratch_map *map, int domain, int peer,
+                             int peer_domain_count);
+
 /* ---- Steerable ports: route by domain ---- */
 
 enum { NUNA_GRANULARITIES_MAX = 8, NUNA_ROUTING_DOMAINS_MAX = 12 };

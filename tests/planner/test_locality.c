@@ -156,6 +156,25 @@ static void addresses_minimise_send_plus_poll(void **state)
     assert_int_equal(routed_side(150, false, true), 1);
 }
 
+static void ranks_settle_opposite_each_other(void **state)
+{
+    (void)state;
+    struct planning planning;
+    open_probed(&planning, 3, "");
+    /* Side 1 is the larger everywhere, but rank 0's faces side 0 of rank 2. */
+    for (int pair = 0; pair < 4; pair++) {
+        bool same = pair / 2 == pair % 2;
+        planning.maps[0].remote_ns[1][pair / 2][pair % 2] = same ? 1400 : 1490;
+        planning.maps[0].remote_ns[2][pair / 2][pair % 2] = same ? 1490 : 1400;
+    }
+    planning.placement = planning.routing = true;
+    planning_run(&planning);
+    for (int rank = 0; rank < 3; rank++)
+        assert_int_equal(planning.schedules[rank]->control.domain, rank < 2);
+    assert_true(planning.schedules[0]->routed);
+    planning_close(&planning);
+}
+
 static void far_peers_go_first(void **state)
 {
     (void)state;
@@ -241,6 +260,7 @@ NUNA_TEST_MAIN("plan_locality", cmocka_unit_test(placed_roles_poll_their_own_sid
                cmocka_unit_test(a_full_side_overflows),
                cmocka_unit_test(a_uniform_chip_is_left_alone),
                cmocka_unit_test(addresses_minimise_send_plus_poll),
+               cmocka_unit_test(ranks_settle_opposite_each_other),
                cmocka_unit_test(far_peers_go_first),
                cmocka_unit_test(relays_spread_over_the_cube_mesh),
                cmocka_unit_test(steered_roles_sit_beside_their_ports))
