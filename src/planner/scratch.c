@@ -76,33 +76,44 @@ static void shrink_to_budget(struct nuna_pool *pool, const struct wish *wish, in
     pool->stretch.bytes = (uint32_t)pool_bytes(pool, wish, mailboxes);
 }
 
-static void size_pool(const struct nuna_machine *machine, const struct nuna_settings *settings,
-                      const struct nuna_relays *relays, enum nuna_pool_id id,
-                      struct nuna_scratch *scratch)
+static struct nuna_pool size_pool(const struct nuna_settings *settings,
+                                  const struct nuna_relays *relays, const struct wish *wish,
+                                  uint32_t max_roles, int nranks)
 {
-    const struct wish *wish = &wishes[id];
-    struct nuna_pool *pool = &scratch->pools[id];
-    *pool = (struct nuna_pool){
+    struct nuna_pool pool = {
         .wire = wish->wire,
         .paging = wish->paging,
         .symmetric = wish->paging != NUNA_PAGES_CHOSEN && !relays->relayed_pairs,
-        .role_count = wish->role_count,
+        .role_count = wish->role_count < max_roles ? wish->role_count : max_roles,
         .stretch.unit_bytes = wish->slot_bytes,
     };
-    if (id == NUNA_POOL_BULK &&
-        machine->chip.port_count * machine->chip.port_gbs.value > WIDE_LINKS_GBS) {
-        pool->role_count *= 2;
-        pool->stretch.unit_bytes /= 2;
-    }
-    if (pool->role_count > scratch->max_roles)
-        pool->role_count = scratch->max_roles;
-    if (wish->paging == NUNA_PAGES_MATCHED && (!pool->symmetric || settings->multicast == NUNA_OFF))
-        pool->role_count = 0;
-    while (settings->slot_bytes && pool->stretch.unit_bytes > settings->slot_bytes &&
-           pool->stretch.unit_bytes > NUNA_MIN_SLOT_BYTES)
-        pool->stretch.unit_bytes /= 2;
-    uint64_t mib = machine->device_count <= FEW_RANKS ? wish->few_mib : wish->many_mib;
-    shrink_to_budget(pool, wish, relays->most_held, mib * MIB);
+    if (wish->paging == NUNA_PAGES_MATCHED && (!pool.symmetric || settings->multicast == NUNA_OFF))
+        pool.role_count = 0;
+    while (settings->slot_bytes && pool.stretch.unit_bytes > settings->slot_bytes &&
+           pool.stretch.unit_bytes > NUNA_MIN_SLOT_BYTES)
+        pool.stretch.unit_bytes /= 2;
+    uint64_t mib = nranks <= FEW_RANKS ? wish->few_mib : wish->many_mib;
+    shrink_to_budget(&pool, wish, relays->most_held, mib * MIB);
+    return pool;
+}
+
+/* Wide links take twice the bulk roles. Scratch has room for either shape, since it is allocated
+ * before the chip's figures are final. */
+static void shape_bulk(const struct nuna_machine *machine, const struct nuna_settings *settings,
+                       const struct nuna_relays *relays, struct nuna_scratch *scratch)
+{
+    struct nuna_pool *bulk = &scratch->pools[NUNA_POOL_BULK];
+    struct wish wish = wishes[NUNA_POOL_BULK];
+    wish.role_count *= 2;
+    wish.slot_bytes /= 2;
+    struct nuna_pool wide =
+        size_pool(settings, relays, &wish, scratch->max_roles, machine->device_count);
+    uint32_t bytes =
+        wide.stretch.bytes > bulk->stretch.bytes ? wide.stretch.bytes : bulk->stretch.bytes;
+    if (machine->chip.port_count * machine->chip.port_gbs.value > WIDE_LINKS_GBS &&
+        wide.role_count > bulk->role_count)
+        *bulk = wide;
+    bulk->stretch.bytes = bytes;
 }
 
 /* Twice the room, since only half the pages are on the wanted side. */
@@ -118,11 +129,13 @@ nunacoll_result_t nuna_divide_scratch(const struct nuna_machine *machine,
                                       struct nuna_scratch *scratch)
 {
     NUNA_TRY(find_max_roles(machine, settings, &scratch->max_roles));
-    uint32_t tables = 2; /* the state and the control role's */
+    uint32_t tables = 2 + NUNA_MAX_ROLES; /* the state, the control role's, and wide bulk's */
     for (int id = 0; id < NUNA_POOLS; id++) {
-        size_pool(machine, settings, relays, id, scratch);
+        scratch->pools[id] =
+            size_pool(settings, relays, &wishes[id], scratch->max_roles, machine->device_count);
         tables += scratch->pools[id].role_count;
     }
+    shape_bulk(machine, settings, relays, scratch);
     uint32_t table_bytes = NUNA_STATE_BYTES;
     while (table_bytes < (uint32_t)machine->device_count * NUNA_TABLE_BYTES_PER_RANK)
         table_bytes *= 2;

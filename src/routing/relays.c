@@ -66,10 +66,22 @@ static void add_load(struct load *load, int sender, int relay, int receiver, int
     load->held[relay] += flows;
 }
 
-/* The time per byte of a link that carries its own pair's flow, those relayed, and one more. */
-static double busy_ns(const struct nuna_machine *machine, const struct load *load, int from, int to)
+/* In NVLinks. Relays fix the size of scratch, so they cannot depend on the chip's figures, which a
+ * probe or a machine file may replace afterwards. */
+static double width(struct nuna_link link)
 {
-    return (load->flows[from][to] + 2) / nuna_link_gbs(machine, from, to);
+    if (link.kind == NUNA_LINK_SAME_DEVICE || link.kind == NUNA_LINK_SWITCHED)
+        return NUNA_PORTS_MAX;
+    if (link.kind == NUNA_LINK_NVLINK || link.kind == NUNA_LINK_XGMI)
+        return link.count ? link.count : 1;
+    return 0.5;
+}
+
+/* The flows on each NVLink's worth of a link: its own pair's, those relayed, and one more. */
+static double crowding(const struct nuna_machine *machine, const struct load *load, int from,
+                       int to)
+{
+    return (load->flows[from][to] + 2) / width(nuna_machine_link(machine, from, to));
 }
 
 /* The common neighbour whose links would be least busy, or NUNA_UNKNOWN. */
@@ -77,17 +89,17 @@ static int choose_relay(const struct nuna_machine *machine, const struct load *l
                         int receiver)
 {
     int best = NUNA_UNKNOWN;
-    double best_ns = INFINITY;
+    double least = INFINITY;
     for (int relay = 0; relay < machine->device_count; relay++) {
         if (!linked(machine, sender, relay) || !linked(machine, relay, receiver))
             continue;
-        double first = busy_ns(machine, load, sender, relay);
-        double second = busy_ns(machine, load, relay, receiver);
+        double first = crowding(machine, load, sender, relay);
+        double second = crowding(machine, load, relay, receiver);
         /* The busier link sets the pace, and the other breaks ties. */
-        double ns = fmax(first, second) + fmin(first, second) / 64;
-        if (best < 0 || ns < best_ns || (ns == best_ns && load->held[relay] < load->held[best])) {
+        double cost = fmax(first, second) + fmin(first, second) / 64;
+        if (best < 0 || cost < least || (cost == least && load->held[relay] < load->held[best])) {
             best = relay;
-            best_ns = ns;
+            least = cost;
         }
     }
     return best;

@@ -196,6 +196,22 @@ static void check_classes(struct planning *planning, int collective, int math, i
     }
 }
 
+/* NUNACOLL_MACHINE replaces the chip after scratch has been allocated. */
+static void check_other_chips(struct planning *planning, uint64_t bytes)
+{
+    struct nuna_machine machine = *planning->machine;
+    for (int preset = 0; nuna_preset_name(preset); preset++) {
+        struct nuna_machine *other;
+        uint64_t other_bytes;
+        assert_int_equal(nuna_machine_open(nuna_preset_name(preset), &other), NUNACOLL_SUCCESS);
+        machine.chip = other->chip;
+        nuna_machine_free(other);
+        assert_int_equal(nuna_scratch_bytes(&machine, &planning->settings, &other_bytes),
+                         NUNACOLL_SUCCESS);
+        assert_int_equal(other_bytes, bytes);
+    }
+}
+
 static void check_everything(struct planning *planning)
 {
     uint64_t bytes;
@@ -203,6 +219,7 @@ static void check_everything(struct planning *planning)
                      NUNACOLL_SUCCESS);
     assert_int_equal(bytes % (2 * MIB), 0);
     assert_true(bytes <= (planning->nranks <= 8 ? 64U : 256U) * MIB);
+    check_other_chips(planning, bytes);
     planning_run(planning);
     for (int rank = 0; rank < planning->nranks; rank++) {
         const struct nuna_schedule *schedule = planning->schedules[rank];
