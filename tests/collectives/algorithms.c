@@ -1,0 +1,118 @@
+/* Each algorithm forced, with slots so small that a few KiB reach all of its paths. */
+#include <string.h>
+
+#include "tests/collectives/suite.h"
+
+/* Around a vector, a chunk of each wire, both roles' chunks, and many chunks. */
+static const size_t edge_bytes[] = {16, 128, 256, 512, 1024, 3072};
+
+static void run_and_name(struct rig_rank *rank, struct trial *trial)
+{
+    const struct algorithm *algorithm = rank->context;
+    nunacoll_choice_t choice;
+    RIG_OK(rank, trial_query(rank, trial, &choice));
+    RIG_CHECK(rank, strcmp(choice.algorithm, algorithm->name) == 0, "%s ran in place of %s",
+              choice.algorithm, algorithm->name);
+    trial_run(rank, trial);
+}
+
+/* Sums have kernels of their own, and every fourth variant takes the general one. */
+static void vary(const struct algorithm *algorithm, uint64_t bits, struct trial *trial)
+{
+    static const nunacoll_datatype_t summed[] = {NUNACOLL_BFLOAT16, NUNACOLL_FLOAT16,
+                                                 NUNACOLL_FLOAT32};
+    bool reduces =
+        trial->collective == NUNACOLL_ALL_REDUCE || trial->collective == NUNACOLL_REDUCE_SCATTER;
+    bool general = !reduces || (trial->serial % 4 == 3 && !algorithm->float_sums_only);
+    trial->type = general ? bits % REFERENCE_TYPES : summed[trial->serial % COUNT_OF(summed)];
+    trial->op = general && reduces ? (bits >> 8) % REFERENCE_OPS : NUNACOLL_SUM;
+    trial->kind = algorithm->any_order ? DATA_WHOLE : reduces ? DATA_CANCELLING : DATA_ANY_BITS;
+    trial->skewed = bits >> 16 & 1;
+    trial->in_place =
+        bits >> 17 & 1 && !(algorithm->windowed && trial->collective == NUNACOLL_ALL_TO_ALL);
+}
+
+static void around_each_edge(struct rig_rank *rank)
+{
+    const struct algorithm *algorithm = rank->context;
+    struct arena arena = suite_arena_for_forced(rank, trial_room(4096, rank->nranks));
+    struct trial trial = {.arena = &arena};
+    for (trial.collective = 0; (int)trial.collective < TRIAL_COLLECTIVES; trial.collective++) {
+        if (!suite_algorithm_has(algorithm, trial.collective))
+            continue;
+        size_t variants = suite_scale(24, trial.collective == NUNACOLL_ALL_REDUCE ? 2 : 1);
+        for (size_t i = 0; i < COUNT_OF(edge_bytes) * variants; i++) {
+            uint64_t bits = data_hash(trial.serial, rank->nranks, algorithm - suite_algorithms);
+            vary(algorithm, bits, &trial);
+            trial.count = edge_bytes[i / variants] / reference_types[trial.type].bytes;
+            trial.count += (bits >> 24) % 3 - 1;
+            run_and_name(rank, &trial);
+        }
+    }
+    arena_free(rank, &arena);
+}
+
+static void force(int which)
+{
+    const struct algorithm *algorithm = &suite_algorithms[which];
+    if (!suite_algorithm_runs(algorithm, 2))
+        skip();
+    for (int nranks = 2; nranks <= 8; nranks++) {
+        bool affordable = !rig_platform()->emulated || nranks == 3 || nranks == 4 + which % 5;
+        if (affordable && suite_algorithm_runs(algorithm, nranks))
+            suite_run_forced(algorithm, nranks, SUITE_SMALL_SLOTS, around_each_edge);
+    }
+}
+
+#define FORCE(name, which)                                                                         \
+    void name(void **state)                                                                        \
+    {                                                                                              \
+        (void)state;                                                                               \
+        force(which);                                                                              \
+    }
+
+FORCE(algorithm_one_shot_ll, ONE_SHOT_LL)
+FORCE(algorithm_one_shot_sentinel, ONE_SHOT_SENTINEL)
+FORCE(algorithm_one_shot_bulk, ONE_SHOT_BULK)
+FORCE(algorithm_two_shot_sentinel, TWO_SHOT_SENTINEL)
+FORCE(algorithm_two_shot, TWO_SHOT)
+FORCE(algorithm_one_shot_multicast, ONE_SHOT_MULTICAST)
+FORCE(algorithm_two_shot_multicast, TWO_SHOT_MULTICAST)
+FORCE(algorithm_in_switch, IN_SWITCH)
+FORCE(algorithm_zero_copy, ZERO_COPY)
+
+struct refusal {
+    const char *settings;
+    nunacoll_datatype_t type;
+    const char *reason; /* on GPUs */
+};
+
+static void is_refused_and_carries_on(struct rig_rank *rank)
+{
+    const struct refusal *refusal = rank->context;
+    struct arena arena = arena_make(rank, trial_room(1024, rank->nranks));
+    struct trial trial = {.type = refusal->type, .count = 100, .arena = &arena};
+    trial_stage(rank, &trial);
+    nunacoll_result_t status = trial_call(rank, &trial);
+    const char *message = nunacoll_last_error(NULL);
+    RIG_CHECK(rank, status == NUNACOLL_UNSUPPORTED, "gave %s", nunacoll_result_string(status));
+    RIG_CHECK(rank, suite_on_host() ? *message != 0 : strstr(message, refusal->reason) != NULL,
+              "said '%s'", message);
+    trial_verify_untouched(rank, &trial);
+    trial.collective = NUNACOLL_ALL_TO_ALL;
+    trial_run(rank, &trial);
+    arena_free(rank, &arena);
+}
+
+void algorithm_that_cannot_run_says_why(void **state)
+{
+    (void)state;
+    static const struct refusal refusals[] = {
+        {"ALGO=in-switch", NUNACOLL_FLOAT32, "FAST_MATH"},
+        {"ALGO=in-switch,FAST_MATH=1,INVARIANT=1", NUNACOLL_FLOAT32, "INVARIANT"},
+        {"ALGO=one-shot-sentinel", NUNACOLL_INT32, "sums of"},
+        {"ALGO=two-shot-multicast,MULTICAST=off", NUNACOLL_FLOAT32, "MULTICAST"},
+    };
+    for (size_t i = 0; i < COUNT_OF(refusals); i++)
+        suite_run(2, refusals[i].settings, &refusals[i], is_refused_and_carries_on);
+}

@@ -1,0 +1,96 @@
+/* What the suite's files share. Each test is one line of SUITE_TESTS. */
+#ifndef NUNA_TEST_COLLECTIVES_SUITE_H
+#define NUNA_TEST_COLLECTIVES_SUITE_H
+
+#include "tests/collectives/trial.h"
+#include "tests/support/harness.h"
+
+#define SUITE_TESTS(X)                                                                             \
+    X(ranks_as_threads)                                                                            \
+    X(ranks_as_processes) X(ranks_in_one_group) X(ranks_on_one_gpu) X(ranks_by_the_64)             \
+        X(ranks_split_into_new_communicators) X(ranks_wait_at_a_barrier) X(                        \
+            ranks_get_the_same_bits_however_placed) X(values_of_every_type_and_operator)           \
+            X(values_of_every_16_bit_pattern) X(values_that_are_special) X(                        \
+                values_of_zero_then_from_one_rank) X(values_ignore_the_rounding_mode)              \
+                X(algorithm_one_shot_ll) X(algorithm_one_shot_sentinel) X(algorithm_one_shot_bulk) \
+                    X(algorithm_two_shot_sentinel) X(algorithm_two_shot) X(                        \
+                        algorithm_one_shot_multicast) X(algorithm_two_shot_multicast)              \
+                        X(algorithm_in_switch) X(algorithm_zero_copy) X(                           \
+                            algorithm_that_cannot_run_says_why) X(sizes_that_are_odd)              \
+                            X(sizes_around_each_threshold) X(sizes_around_the_scratch) X(          \
+                                sizes_of_ten_million) X(sizes_above_4_gib)                         \
+                                X(sizes_of_batch_leave_a_row_alone) X(fused_at_every_hidden_size)  \
+                                    X(fused_by_every_algorithm) X(fused_rows_ignore_their_batch)   \
+                                        X(fused_agrees_with_its_parts)                             \
+                                            X(order_of_changing_calls_with_a_late_rank)            \
+                                                X(order_with_the_first_call_captured)              \
+                                                    X(order_of_graphs_replayed_at_random)          \
+                                                        X(order_of_a_chain_in_place) X(            \
+                                                            order_across_two_streams)              \
+                                                            X(order_with_dependent_launch) X(      \
+                                                                order_as_call_numbers_wrap)        \
+                                                                X(order_leaves_no_old_payload) X(  \
+                                                                    buffers_from_every_allocator)  \
+                                                                    X(buffers_in_windows)          \
+                                                                        X(buffers_in_two_windows)
+
+#define SUITE_DECLARE(name) void name(void **state);
+SUITE_TESTS(SUITE_DECLARE)
+
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+
+/* Small slots and few roles, so that a few KiB take several chunks of several roles. */
+#define SUITE_SMALL_SLOTS "SLOT_BYTES=512,MAX_ROLES=2"
+
+/* `full` on real hardware, and `emulated` where an interpreter runs the kernels. */
+size_t suite_scale(size_t full, size_t emulated);
+
+bool suite_on_host(void);
+
+/* Processes where each rank has a GPU of its own or needs none, and else threads. */
+void suite_run(int nranks, const char *settings, const void *context, rig_body body);
+
+/* The algorithms of NUNACOLL_ALGO, and what the manual says that each takes. */
+struct algorithm {
+    const char *name;
+    unsigned on_gpus, on_host; /* bits by nunacoll_collective_t; 0 if it is refused there */
+    bool float_sums_only;      /* on GPUs */
+    bool multicast;
+    bool any_order;
+    bool windowed;
+};
+
+enum {
+    ONE_SHOT_LL,
+    ONE_SHOT_SENTINEL,
+    ONE_SHOT_BULK,
+    TWO_SHOT_SENTINEL,
+    TWO_SHOT,
+    ONE_SHOT_MULTICAST,
+    TWO_SHOT_MULTICAST,
+    IN_SWITCH,
+    ZERO_COPY,
+    ALGORITHMS
+};
+
+extern const struct algorithm suite_algorithms[ALGORITHMS];
+
+bool suite_algorithm_has(const struct algorithm *algorithm, nunacoll_collective_t collective);
+bool suite_algorithm_runs(const struct algorithm *algorithm, int nranks);
+
+/* Runs the body with the algorithm forced, and as its context. */
+void suite_run_forced(const struct algorithm *algorithm, int nranks, const char *settings,
+                      rig_body body);
+
+/* Does so for each one that keeps rank order and runs `collective` here. */
+void suite_run_each_forced(nunacoll_collective_t collective, int nranks, const char *settings,
+                           rig_body body);
+
+/* All ranks. A window if the forced algorithm in rank->context needs one. */
+struct arena suite_arena_for_forced(struct rig_rank *rank, size_t bytes);
+
+/* Every collective once in place and once not, at two sizes. */
+void suite_try_each_collective(struct rig_rank *rank, const struct arena *arena, unsigned serial);
+size_t suite_room_for_each_collective(int nranks);
+
+#endif
