@@ -42,6 +42,7 @@ void team_create(struct team *team, int nranks, int numa_nodes, const char *sett
         member->rank = rank;
         member->channel.arithmetic = nuna_cpu_arithmetic_choose(team->settings.simd);
         member->channel.timeout_seconds = team->settings.timeout_seconds;
+        member->channel.cache_share_bytes = 4096; /* so that outputs go both ways */
         member->channel.crowded = nranks > 2;
         assert_int_equal(nuna_cpu_connect(&member->channel, member->schedule, team->scratch,
                                           team->settings.first_call),

@@ -172,7 +172,8 @@ static void the_residual_is_added_to_the_rounded_sum(void **state)
             wanted[i] = reference_reduce(
                 type, NUNACOLL_SUM, (uint64_t[]){wanted[i], reference_load(type, inputs[2], i)}, 2);
         for (int index = 0; (set = nuna_cpu_arithmetic_at(index)); index++) {
-            set->add_residual(type, (char *)out, input_list[2], input_list, count, 2 * PATTERNS);
+            set->add_residual(type, (char *)out, NULL, input_list[2], input_list, count,
+                              2 * PATTERNS);
             check_out(set->name, type, "residual", out, PATTERNS);
         }
     }

@@ -62,10 +62,10 @@ static nunacoll_result_t host_map_scratch(void *state, const struct nuna_machine
                                           uint64_t bytes, struct nuna_device *device,
                                           const char **mapping)
 {
-    (void)machine;
     struct host *host = state;
     const struct nuna_exchange *exchange = host->exchange;
     *mapping = "memfd";
+    host->channel.cache_share_bytes = nuna_cache_share_bytes(machine, device);
     NUNA_TRY(nuna_trace_open(host->settings, exchange, &host->trace));
     host->stopwatch.trace = host->trace;
     host->channel.stopwatch = host->trace ? &host->stopwatch : NULL;

@@ -75,3 +75,11 @@ nunacoll_result_t nuna_survey_cores(const struct nuna_exchange *exchange,
         time_cache_domains(seats, exchange->nranks, map);
     return NUNACOLL_SUCCESS;
 }
+
+size_t nuna_cache_share_bytes(const struct nuna_machine *machine, const struct nuna_device *device)
+{
+    int sharers = 0;
+    for (int rank = 0; rank < machine->device_count; rank++)
+        sharers += machine->devices[rank].cache_domain == device->cache_domain;
+    return device->cache_bytes / (sharers ? sharers : 1);
+}

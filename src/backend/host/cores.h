@@ -12,4 +12,7 @@ nunacoll_result_t nuna_survey_cores(const struct nuna_exchange *exchange,
                                     const struct nuna_device *device, bool *crowded,
                                     struct nuna_scratch_map *map);
 
+/* The device's last-level cache, divided among the ranks that may use it. 0 if unknown. */
+size_t nuna_cache_share_bytes(const struct nuna_machine *machine, const struct nuna_device *device);
+
 #endif

@@ -1,4 +1,4 @@
-/* The algorithms behind nuna_cpu_run, and the ways in which they deliver a result. */
+/* The algorithms behind nuna_cpu_run, and what they share. */
 #ifndef NUNA_KERNELS_CPU_ALGORITHMS_H
 #define NUNA_KERNELS_CPU_ALGORITHMS_H
 
@@ -9,6 +9,9 @@ typedef bool nuna_cpu_algorithm(struct nuna_cpu_channel *channel, const struct n
                                 const struct nuna_call *call, size_t bytes);
 
 nuna_cpu_algorithm nuna_cpu_one_shot, nuna_cpu_two_shot, nuna_cpu_zero_copy;
+
+/* One-shot over lines, for a short call whose data fits in its header. */
+nuna_cpu_algorithm nuna_cpu_one_line;
 
 static inline size_t nuna_cpu_smaller(size_t a, size_t b)
 {
@@ -28,25 +31,21 @@ static inline struct nuna_cpu_range nuna_cpu_piece(struct nuna_cpu_range whole, 
     return (struct nuna_cpu_range){whole.at + start, nuna_cpu_smaller(share, whole.bytes - start)};
 }
 
-/* The first half of a fused call: sums the inputs and the residual into `range` of residual_out. */
-static inline void nuna_cpu_add_residual(const struct nuna_cpu_channel *channel,
-                                         const struct nuna_call *call, const char *const *inputs,
-                                         int count, struct nuna_cpu_range range)
+/* How to copy to a call's output, which may be too large to be worth keeping in the cache. */
+static inline nuna_cpu_copy_fn *nuna_cpu_output_copier(const struct nuna_cpu_channel *channel,
+                                                       size_t output_bytes)
 {
-    channel->arithmetic->add_residual(call->type, (char *)call->norm.residual_out + range.at,
-                                      (const char *)call->norm.residual + range.at, inputs, count,
-                                      range.bytes);
+    bool too_large = channel->cache_share_bytes && output_bytes >= channel->cache_share_bytes;
+    return too_large ? channel->arithmetic->stream : memcpy;
 }
 
-/* The second half, for the rows that end in `range`, while they are still in the cache. A row may
- * have come in any number of chunks. */
-static inline void nuna_cpu_normalize_rows(const struct nuna_cpu_channel *channel,
-                                           const struct nuna_call *call,
-                                           struct nuna_cpu_range range)
-{
-    size_t row_bytes = call->hidden * nuna_type_bytes(call->type);
-    for (size_t row = range.at / row_bytes; (row + 1) * row_bytes <= range.at + range.bytes; row++)
-        channel->arithmetic->normalize(call, row);
-}
+/* Does `range` of a fused call, from inputs that start there: writes residual_out, the output of
+ * each row that lies wholly in the range, and unless it is NULL the inputs' sum to `sums`. */
+void nuna_cpu_fuse(const struct nuna_cpu_channel *channel, const struct nuna_call *call,
+                   const char *const *inputs, int count, char *sums, struct nuna_cpu_range range);
+
+/* Once all up to the range's end is fused: finishes a row that ends in it but began earlier. */
+void nuna_cpu_fuse_seam(const struct nuna_cpu_channel *channel, const struct nuna_call *call,
+                        struct nuna_cpu_range range);
 
 #endif

@@ -11,13 +11,17 @@
 typedef void nuna_cpu_reduce_fn(char *out, char *copy, const char *const *inputs, int count,
                                 size_t bytes);
 
+typedef void *nuna_cpu_copy_fn(void *to, const void *from, size_t bytes);
+
 struct nuna_cpu_arithmetic {
     const char *name;
     nuna_cpu_reduce_fn *reduce[NUNA_DATATYPES][NUNA_OPS];
-    /* out = round(round(sum of the inputs) + residual), in fp16 or bf16. `out` may be any of them.
-     */
-    void (*add_residual)(nunacoll_datatype_t type, char *out, const char *residual,
+    /* out = round(round(sum of the inputs) + residual), in fp16 or bf16. Unless it is NULL, `sums`
+     * gets the inner rounding. Either may be an input, and `out` may be the residual. */
+    void (*add_residual)(nunacoll_datatype_t type, char *out, char *sums, const char *residual,
                          const char *const *inputs, int count, size_t bytes);
+    /* As memcpy, for an output too large for the cache, which it bypasses where it can. */
+    nuna_cpu_copy_fn *stream;
     /* Turns one row of a fused call's residual_out into that row of its output. */
     void (*normalize)(const struct nuna_call *call, size_t row);
 };

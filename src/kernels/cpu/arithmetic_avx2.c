@@ -3,6 +3,7 @@
 #define VECTOR_BYTES 32
 #include "kernels/cpu/vector_norm.h"
 #include "kernels/cpu/vector_reduce.h"
+#include "kernels/cpu/vector_stream.h"
 
 SPECIALISED __m128i low_half(words value)
 {
@@ -30,9 +31,9 @@ SPECIALISED void store(char *to, words value, size_t bytes)
         memcpy(to, &value, bytes);
 }
 
-SPECIALISED words widen_16(words packed)
+SPECIALISED void store_past_cache(char *to, words value)
 {
-    return (words)_mm256_cvtepu16_epi32(low_half(packed));
+    _mm256_stream_si256((void *)to, (__m256i)value);
 }
 
 SPECIALISED words narrow_16(words lanes)
@@ -58,4 +59,4 @@ SPECIALISED words narrow_fp16(floats lanes)
 }
 
 const struct nuna_cpu_arithmetic nuna_cpu_avx2 = {
-    "AVX2", {EACH_REDUCER(LIST_REDUCER)}, add_residual, normalize};
+    "AVX2", {EACH_REDUCER(LIST_REDUCER)}, add_residual, stream, normalize};

@@ -3,6 +3,7 @@
 #define VECTOR_BYTES 64
 #include "kernels/cpu/vector_norm.h"
 #include "kernels/cpu/vector_reduce.h"
+#include "kernels/cpu/vector_stream.h"
 
 SPECIALISED __m256i low_half(words value)
 {
@@ -28,9 +29,9 @@ SPECIALISED void store(char *to, words value, size_t bytes)
         _mm512_mask_storeu_epi8(to, _bzhi_u64(UINT64_MAX, bytes), (__m512i)value);
 }
 
-SPECIALISED words widen_16(words packed)
+SPECIALISED void store_past_cache(char *to, words value)
 {
-    return (words)_mm512_cvtepu16_epi32(low_half(packed));
+    _mm512_stream_si512((void *)to, (__m512i)value);
 }
 
 SPECIALISED words narrow_16(words lanes)
@@ -54,4 +55,4 @@ SPECIALISED words narrow_fp16(floats lanes)
 }
 
 const struct nuna_cpu_arithmetic nuna_cpu_avx512 = {
-    "AVX-512", {EACH_REDUCER(LIST_REDUCER)}, add_residual, normalize};
+    "AVX-512", {EACH_REDUCER(LIST_REDUCER)}, add_residual, stream, normalize};

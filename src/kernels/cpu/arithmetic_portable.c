@@ -48,4 +48,4 @@ SPECIALISED words narrow_fp16(floats lanes)
 }
 
 const struct nuna_cpu_arithmetic nuna_cpu_portable = {
-    "portable", {EACH_REDUCER(LIST_REDUCER)}, add_residual, normalize};
+    "portable", {EACH_REDUCER(LIST_REDUCER)}, add_residual, memcpy, normalize};

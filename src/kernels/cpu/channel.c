@@ -25,7 +25,7 @@ nunacoll_result_t nuna_cpu_connect(struct nuna_cpu_channel *channel,
         return nuna_fail(NUNACOLL_SYSTEM_ERROR, "out of memory for the host kernels' staging");
 
     channel->step = first_call;
-    channel->call = first_call;
+    channel->call = first_call - 1;
     channel->rank = schedule->rank;
     channel->peer_count = schedule->nranks - 1;
     channel->bells = (void *)(scratch[0] + schedule->state_offset);

@@ -61,6 +61,7 @@ struct nuna_cpu_channel {
 
     const struct nuna_cpu_arithmetic *arithmetic;
     struct nuna_cpu_stopwatch *stopwatch; /* NULL unless tracing */
+    size_t cache_share_bytes; /* this rank's part of the last-level cache, or 0 if unknown */
     double timeout_seconds;
     bool crowded; /* ranks outnumber the cores that they may use */
 
@@ -92,6 +93,7 @@ static inline void nuna_cpu_begin_call(struct nuna_cpu_channel *channel,
     struct nuna_signature signature = nuna_call_signature(call);
     bool is_short = signature.count < NUNA_BRIEF_COUNTS &&
                     !(signature.kind >> NUNA_BRIEF_KIND_BITS) && !signature.window_high;
+    channel->call++;
     channel->signature = signature;
     channel->brief = is_short ? NUNA_BRIEF_SHORT | signature.kind |
                                     (uint32_t)signature.count << NUNA_BRIEF_KIND_BITS
@@ -130,6 +132,7 @@ static inline void nuna_cpu_relax(void)
 {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
+
 #elif defined(__aarch64__)
     __asm__ volatile("yield");
 #endif

@@ -1,71 +1,80 @@
 /* Each rank sends each peer all that the peer needs of its input, a chunk at a step. Serves every
  * collective, over any layout. */
 #include "kernels/cpu/algorithms.h"
+#include "kernels/cpu/float_mode.h"
 
-static bool has_parts(const struct nuna_call *call)
+/* So that nuna_cpu_one_line sheds all that its few bytes do not need. */
+#define INLINE static inline __attribute__((always_inline))
+
+INLINE bool has_parts(const struct nuna_call *call)
 {
     return call->collective == NUNACOLL_REDUCE_SCATTER || call->collective == NUNACOLL_ALL_TO_ALL;
 }
 
-static bool sends(const struct nuna_call *call, int rank)
+INLINE bool sends(const struct nuna_call *call, int rank)
 {
     return call->collective != NUNACOLL_BROADCAST || rank == call->root;
 }
 
 /* What `rank` needs of this rank's input. */
-static const char *source(const struct nuna_call *call, size_t bytes, int rank)
+INLINE const char *source(const struct nuna_call *call, size_t bytes, int rank)
 {
     return (const char *)call->send + (has_parts(call) ? rank * bytes : 0);
 }
 
-static bool only_moves(const struct nuna_call *call)
+INLINE bool only_moves(const struct nuna_call *call)
 {
     return call->collective == NUNACOLL_ALL_GATHER || call->collective == NUNACOLL_ALL_TO_ALL ||
            call->collective == NUNACOLL_BROADCAST;
 }
 
 /* Where a collective that only moves data puts what `rank` sent. */
-static char *destination(const struct nuna_call *call, size_t bytes, int rank)
+INLINE char *destination(const struct nuna_call *call, size_t bytes, int rank)
 {
     return (char *)call->recv + (call->collective == NUNACOLL_BROADCAST ? 0 : rank * bytes);
 }
 
-static void deliver(const struct nuna_cpu_channel *channel, const struct nuna_call *call,
+INLINE void copy_out(const struct nuna_cpu_channel *channel, const struct nuna_call *call,
+                     size_t bytes, int sender, const char *from, struct nuna_cpu_range chunk)
+{
+    size_t parts = call->collective == NUNACOLL_BROADCAST ? 1 : channel->peer_count + 1;
+    nuna_cpu_output_copier(channel, parts * bytes)(destination(call, bytes, sender) + chunk.at,
+                                                   from, chunk.bytes);
+}
+
+INLINE void deliver(const struct nuna_cpu_channel *channel, const struct nuna_call *call,
                     size_t bytes, const char **inputs, struct nuna_cpu_range chunk)
 {
     if (only_moves(call)) {
         NUNA_EACH_PEER (peer, channel)
             if (sends(call, peer->rank))
-                memcpy(destination(call, bytes, peer->rank) + chunk.at, inputs[peer->rank],
-                       chunk.bytes);
+                copy_out(channel, call, bytes, peer->rank, inputs[peer->rank], chunk);
         return;
     }
     int nranks = channel->peer_count + 1;
     inputs[channel->rank] = source(call, bytes, channel->rank) + chunk.at;
     if (call->collective == NUNACOLL_ALL_REDUCE_RMSNORM) {
-        nuna_cpu_add_residual(channel, call, inputs, nranks, chunk);
-        nuna_cpu_normalize_rows(channel, call, chunk);
+        nuna_cpu_fuse(channel, call, inputs, nranks, NULL, chunk);
+        nuna_cpu_fuse_seam(channel, call, chunk);
     } else {
         channel->arithmetic->reduce[call->type][call->op]((char *)call->recv + chunk.at, NULL,
                                                           inputs, nranks, chunk.bytes);
     }
 }
 
-/* Needs no peer, so it is done while the stamps travel. */
-static void keep_own_part(const struct nuna_cpu_channel *channel, const struct nuna_call *call,
+INLINE void keep_own_part(const struct nuna_cpu_channel *channel, const struct nuna_call *call,
                           size_t bytes, struct nuna_cpu_range chunk)
 {
     if (!only_moves(call) || !sends(call, channel->rank))
         return;
     const char *from = source(call, bytes, channel->rank);
-    char *to = destination(call, bytes, channel->rank);
-    if (to != from)
-        memcpy(to + chunk.at, from + chunk.at, chunk.bytes);
+    if (from != destination(call, bytes, channel->rank))
+        copy_out(channel, call, bytes, channel->rank, from + chunk.at, chunk);
 }
 
 /* ---- Bulk and board: the data, then the header that announces it. ---- */
 
-static void send_bulk(const struct nuna_cpu_channel *channel, enum nuna_cpu_layout layout,
+INLINE void send_bulk(const struct nuna_cpu_channel *channel, enum nuna_cpu_layout layout,
                       const struct nuna_call *call, size_t bytes, struct nuna_cpu_range chunk)
 {
     NUNA_EACH_PEER (peer, channel) {
@@ -78,12 +87,12 @@ static void send_bulk(const struct nuna_cpu_channel *channel, enum nuna_cpu_layo
 
 /* ---- Lines: each announces itself. A header with room to spare is the first of them. ---- */
 
-static size_t bytes_in_header(const struct nuna_cpu_channel *channel, size_t bytes)
+INLINE size_t bytes_in_header(const struct nuna_cpu_channel *channel, size_t bytes)
 {
     return channel->brief == NUNA_BRIEF_LONG ? 0 : nuna_cpu_smaller(bytes, NUNA_CPU_LINE_PAYLOAD);
 }
 
-static void send_lines(const struct nuna_cpu_channel *channel, const struct nuna_call *call,
+INLINE void send_lines(const struct nuna_cpu_channel *channel, const struct nuna_call *call,
                        size_t bytes, struct nuna_cpu_range chunk)
 {
     if (!sends(call, channel->rank)) {
@@ -107,7 +116,7 @@ static void send_lines(const struct nuna_cpu_channel *channel, const struct nuna
     }
 }
 
-static bool collect_lines(struct nuna_cpu_channel *channel, const struct nuna_call *call,
+INLINE bool collect_lines(struct nuna_cpu_channel *channel, const struct nuna_call *call,
                           size_t bytes, const char **inputs)
 {
     size_t first = bytes_in_header(channel, bytes);
@@ -134,24 +143,43 @@ static bool collect_lines(struct nuna_cpu_channel *channel, const struct nuna_ca
     return true;
 }
 
+INLINE bool run_step(struct nuna_cpu_channel *channel, enum nuna_cpu_layout layout,
+                     const struct nuna_call *call, size_t bytes, struct nuna_cpu_range chunk)
+{
+    const char *inputs[NUNACOLL_MAX_RANKS];
+    if (layout == NUNA_CPU_LINES)
+        send_lines(channel, call, bytes, chunk);
+    else
+        send_bulk(channel, layout, call, bytes, chunk);
+    /* These two need no peer, so they are done while the stamps travel. */
+    nuna_float_mode mode = nuna_float_mode_enter();
+    keep_own_part(channel, call, bytes, chunk);
+    nuna_cpu_lap(channel, NUNA_SENDING, -1);
+    bool came = layout == NUNA_CPU_LINES ? collect_lines(channel, call, chunk.bytes, inputs)
+                                         : nuna_cpu_collect(channel, layout, inputs);
+    if (came)
+        deliver(channel, call, bytes, inputs, chunk);
+    nuna_float_mode_leave(mode);
+    nuna_cpu_lap(channel, NUNA_REDUCING, -1);
+    return came;
+}
+
 bool nuna_cpu_one_shot(struct nuna_cpu_channel *channel, const struct nuna_plan *plan,
                        const struct nuna_call *call, size_t bytes)
 {
-    enum nuna_cpu_layout layout = plan->layout;
-    const char *inputs[NUNACOLL_MAX_RANKS];
     for (struct nuna_cpu_range chunk = {0, 0}; chunk.at < bytes; chunk.at += chunk.bytes) {
-        chunk.bytes = nuna_cpu_smaller(channel->capacity[layout], bytes - chunk.at);
-        if (layout == NUNA_CPU_LINES)
-            send_lines(channel, call, bytes, chunk);
-        else
-            send_bulk(channel, layout, call, bytes, chunk);
-        keep_own_part(channel, call, bytes, chunk);
-        nuna_cpu_lap(channel, NUNA_SENDING, -1);
-        if (layout == NUNA_CPU_LINES ? !collect_lines(channel, call, chunk.bytes, inputs)
-                                     : !nuna_cpu_collect(channel, layout, inputs))
+        chunk.bytes = nuna_cpu_smaller(channel->capacity[plan->layout], bytes - chunk.at);
+        if (!run_step(channel, plan->layout, call, bytes, chunk))
             return false;
-        deliver(channel, call, bytes, inputs, chunk);
-        nuna_cpu_lap(channel, NUNA_REDUCING, -1);
     }
     return true;
+}
+
+bool nuna_cpu_one_line(struct nuna_cpu_channel *channel, const struct nuna_plan *plan,
+                       const struct nuna_call *call, size_t bytes)
+{
+    (void)plan;
+    if (bytes > NUNA_CPU_LINE_PAYLOAD || channel->brief == NUNA_BRIEF_LONG)
+        __builtin_unreachable();
+    return run_step(channel, NUNA_CPU_LINES, call, bytes, (struct nuna_cpu_range){0, bytes});
 }

@@ -28,12 +28,10 @@ static void reduce_and_share(const struct nuna_cpu_channel *channel, enum nuna_c
     nuna_cpu_reduce_fn *reduce = channel->arithmetic->reduce[call->type][call->op];
     char *result = nuna_cpu_outbox(channel, &channel->peers[0].data[layout]);
     inputs[channel->rank] = (const char *)call->send + piece.at;
-    if (call->collective == NUNACOLL_ALL_REDUCE) {
+    if (call->collective == NUNACOLL_ALL_REDUCE_RMSNORM)
+        nuna_cpu_fuse(channel, call, inputs, nranks, result, piece);
+    else
         reduce(result, (char *)call->recv + piece.at, inputs, nranks, piece.bytes);
-    } else {
-        reduce(result, NULL, inputs, nranks, piece.bytes);
-        nuna_cpu_add_residual(channel, call, &(const char *){result}, 1, piece);
-    }
     nuna_cpu_lap(channel, NUNA_REDUCING, -1);
     for (int i = 1; layout != NUNA_CPU_BOARD && i < channel->peer_count; i++)
         memcpy(nuna_cpu_outbox(channel, &channel->peers[i].data[layout]), result, piece.bytes);
@@ -41,18 +39,19 @@ static void reduce_and_share(const struct nuna_cpu_channel *channel, enum nuna_c
 }
 
 static void gather(const struct nuna_cpu_channel *channel, const struct nuna_call *call,
-                   const char *const *inputs, struct nuna_cpu_range chunk)
+                   size_t bytes, const char *const *inputs, struct nuna_cpu_range chunk)
 {
     bool fused = call->collective == NUNACOLL_ALL_REDUCE_RMSNORM;
     NUNA_EACH_PEER (peer, channel) {
         struct nuna_cpu_range piece = piece_of(channel, chunk, peer->rank);
         if (fused)
-            nuna_cpu_add_residual(channel, call, &inputs[peer->rank], 1, piece);
+            nuna_cpu_fuse(channel, call, &inputs[peer->rank], 1, NULL, piece);
         else
-            memcpy((char *)call->recv + piece.at, inputs[peer->rank], piece.bytes);
+            nuna_cpu_output_copier(channel, bytes)((char *)call->recv + piece.at,
+                                                   inputs[peer->rank], piece.bytes);
     }
-    if (fused)
-        nuna_cpu_normalize_rows(channel, call, chunk);
+    for (int rank = 0; fused && rank <= channel->peer_count; rank++)
+        nuna_cpu_fuse_seam(channel, call, piece_of(channel, chunk, rank));
     nuna_cpu_lap(channel, NUNA_REDUCING, -1);
 }
 
@@ -72,7 +71,7 @@ bool nuna_cpu_two_shot(struct nuna_cpu_channel *channel, const struct nuna_plan 
         reduce_and_share(channel, results, call, inputs, piece_of(channel, chunk, channel->rank));
         if (!nuna_cpu_collect(channel, results, inputs))
             return false;
-        gather(channel, call, inputs, chunk);
+        gather(channel, call, bytes, inputs, chunk);
     }
     return true;
 }

@@ -2,6 +2,7 @@
 #ifndef NUNA_KERNELS_CPU_VECTOR_H
 #define NUNA_KERNELS_CPU_VECTOR_H
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -13,6 +14,7 @@
 enum { LANES = VECTOR_BYTES / 4 };
 
 typedef VECTOR_OF(uint32_t) words;
+typedef VECTOR_OF(uint16_t) halfwords;
 typedef VECTOR_OF(int32_t) signed_words;
 typedef VECTOR_OF(float) floats;
 typedef VECTOR_OF(double) doubles;
@@ -25,11 +27,13 @@ SPECIALISED words splat(uint32_t value)
     return (words){0} + value;
 }
 
+/* A loop that computes much for each line keeps few misses in flight unless it asks ahead. */
+enum { PREFETCH_BYTES = 2048 };
+
 /* Each instruction set defines these. Loads fill the rest of the vector with zeros. */
 SPECIALISED words load(const char *from, size_t bytes);
 SPECIALISED void store(char *to, words value, size_t bytes);
 /* Between one value in each lane, and LANES values packed at the start of the vector. */
-SPECIALISED words widen_16(words packed);
 SPECIALISED words narrow_16(words lanes);
 SPECIALISED words narrow_8(words lanes);
 SPECIALISED floats widen_fp16(words packed);

@@ -1,9 +1,10 @@
-/* Conversions between fp32 and the narrow formats, one value in each lane. All round to nearest
+/* Conversions between fp32 and the narrow formats. All round to nearest
  * even. */
 #ifndef NUNA_KERNELS_CPU_VECTOR_FORMATS_H
 #define NUNA_KERNELS_CPU_VECTOR_FORMATS_H
 
 #include "kernels/cpu/vector.h"
+#include "nunacoll.h"
 
 enum { FP32_MANTISSA = 23, FP32_BIAS = 127, FP32_INFINITY = 0x7f800000, FP32_ABS = 0x7fffffff };
 
@@ -52,11 +53,58 @@ SPECIALISED words encode(struct format format, floats value)
     return code | (words)value >> 31 << format.sign_bit;
 }
 
-/* The result is each lane's upper half. A NaN survives if its lower half is zero, as it is in any
- * NaN that arithmetic on bf16 values gives. */
-SPECIALISED words round_to_bf16(floats value)
+/* Rounds two vectors into the halves of one. A NaN survives if its lower half is zero, as it is in
+ * any NaN that arithmetic on bf16 values gives. */
+SPECIALISED words interleave_bf16(words even, words odd)
 {
-    return (words)value + 0x7fff + ((words)value >> 16 & 1);
+    halfwords kept = (halfwords)(even >> 16 | (odd & 0xffff0000));
+    halfwords dropped = (halfwords)((even & 0xffff) | odd << 16);
+    return (words)(kept - (halfwords)((dropped | (kept & 1)) > 0x8000));
+}
+
+/* What one load becomes: up to four vectors of fp32 for a narrow float, or else itself. */
+struct accumulator {
+    words part[4];
+};
+
+SPECIALISED bool is_fp8(nunacoll_datatype_t type)
+{
+    return type == NUNACOLL_FLOAT8_E4M3 || type == NUNACOLL_FLOAT8_E5M2;
+}
+
+SPECIALISED size_t load_bytes(nunacoll_datatype_t type)
+{
+    return type == NUNACOLL_FLOAT16 ? VECTOR_BYTES / 2 : VECTOR_BYTES;
+}
+
+/* Parts take every second or fourth element, which needs no shuffle. */
+SPECIALISED struct accumulator unpack(nunacoll_datatype_t type, words raw)
+{
+    struct format format = type == NUNACOLL_FLOAT8_E4M3 ? E4M3 : E5M2;
+    if (is_fp8(type))
+        return (struct accumulator){{(words)decode(format, raw), (words)decode(format, raw >> 8),
+                                     (words)decode(format, raw >> 16),
+                                     (words)decode(format, raw >> 24)}};
+    if (type == NUNACOLL_BFLOAT16)
+        return (struct accumulator){{raw << 16, raw & 0xffff0000}};
+    return (struct accumulator){{type == NUNACOLL_FLOAT16 ? (words)widen_fp16(raw) : raw}};
+}
+
+SPECIALISED words pack(nunacoll_datatype_t type, struct accumulator value)
+{
+    struct format format = type == NUNACOLL_FLOAT8_E4M3 ? E4M3 : E5M2;
+    if (is_fp8(type))
+        return encode(format, (floats)value.part[0]) | encode(format, (floats)value.part[1]) << 8 |
+               encode(format, (floats)value.part[2]) << 16 |
+               encode(format, (floats)value.part[3]) << 24;
+    if (type == NUNACOLL_BFLOAT16)
+        return interleave_bf16(value.part[0], value.part[1]);
+    return type == NUNACOLL_FLOAT16 ? narrow_fp16((floats)value.part[0]) : value.part[0];
+}
+
+SPECIALISED int count_parts(nunacoll_datatype_t type)
+{
+    return is_fp8(type) ? 4 : type == NUNACOLL_BFLOAT16 ? 2 : 1;
 }
 
 #endif

@@ -8,80 +8,100 @@
 #include "base/call.h"
 #include "kernels/cpu/vector_formats.h"
 
-/* Squares are summed in this many strands whatever the vectors' width, so that every instruction
- * set adds in one order. Summing each block apart keeps the error of a long row small. */
-enum { STRANDS = 64, STRAND_VECTORS = STRANDS / LANES, SQUARES_BLOCK = 128 * STRANDS };
+/* Squares are summed in strands, one for each element of a stripe, whatever the vectors' width. So
+ * every instruction set adds in one order. Summing each block apart keeps a long row's error small.
+ */
+enum {
+    STRIPE_BYTES = 128,
+    STRAND_VECTORS = STRIPE_BYTES / 2 / LANES,
+    BLOCK_BYTES = 128 * STRIPE_BYTES
+};
 
 struct row {
     nunacoll_datatype_t type;
     const char *values, *weights;
-    size_t length;
-    float rms;
+    size_t bytes;
+    float inverse_rms;
 };
 
-SPECIALISED floats load_elements(nunacoll_datatype_t type, const char *from, size_t at,
-                                 size_t count)
+SPECIALISED size_t next_load(struct row row, size_t at)
 {
-    words raw = load(from + 2 * at, 2 * count);
-    return type == NUNACOLL_FLOAT16 ? widen_fp16(raw) : (floats)(widen_16(raw) << 16);
+    return row.bytes - at < load_bytes(row.type) ? row.bytes - at : load_bytes(row.type);
 }
 
-SPECIALISED size_t lanes_left(struct row row, size_t at)
+/* Adds the stripe's `index`th load to its strands. */
+SPECIALISED void add_squares(struct row row, floats *strands, int index, size_t at, size_t bytes)
 {
-    return row.length - at < LANES ? row.length - at : LANES;
+    struct accumulator x = unpack(row.type, load(row.values + at, bytes));
+    int parts = count_parts(row.type);
+#pragma GCC unroll 2
+    for (int i = 0; i < parts; i++)
+        strands[index * parts + i] += (floats)x.part[i] * (floats)x.part[i];
 }
 
-SPECIALISED floats square(struct row row, size_t at, size_t count)
+/* Halves the stripe until one word is left, which for bf16 has two parts. */
+SPECIALISED float join_strands(floats *strands, int parts)
 {
-    floats value = load_elements(row.type, row.values, at, count);
-    return value * value;
+    for (int half = STRAND_VECTORS / 2; half >= parts; half /= 2)
+        for (int i = 0; i < half; i++)
+            strands[i] += strands[i + half];
+    float sum = 0;
+    for (int part = 0; part < parts; part++) {
+        floats last = strands[part];
+#pragma GCC unroll 4
+        for (int half = LANES / 2; half; half /= 2) {
+#pragma GCC unroll 8
+            for (int i = 0; i < half; i++)
+                last[i] += last[i + half];
+        }
+        sum += last[0];
+    }
+    return sum;
 }
 
 SPECIALISED float sum_squares(struct row row)
 {
     floats total[STRAND_VECTORS] = {0};
-    size_t whole = row.length / STRANDS * STRANDS;
+    size_t step = load_bytes(row.type);
+    size_t whole = row.bytes / STRIPE_BYTES * STRIPE_BYTES;
     size_t at = 0;
     while (at < whole) {
         floats block[STRAND_VECTORS] = {0};
-        size_t end = whole - at < SQUARES_BLOCK ? whole : at + SQUARES_BLOCK;
-        for (; at < end; at += STRANDS) {
+        size_t end = whole - at < BLOCK_BYTES ? whole : at + BLOCK_BYTES;
+        for (; at < end; at += STRIPE_BYTES) {
 #pragma GCC unroll 16
-            for (int i = 0; i < STRAND_VECTORS; i++)
-                block[i] += square(row, at + i * LANES, LANES);
+            for (int i = 0; i < (int)(STRIPE_BYTES / step); i++)
+                add_squares(row, block, i, at + i * step, step);
         }
 #pragma GCC unroll 16
         for (int i = 0; i < STRAND_VECTORS; i++)
             total[i] += block[i];
     }
-    for (int i = 0; at < row.length; i++, at += LANES)
-        total[i] += square(row, at, lanes_left(row, at));
-
-    for (int half = STRAND_VECTORS / 2; half; half /= 2)
-        for (int i = 0; i < half; i++)
-            total[i] += total[i + half];
-    floats last = total[0];
-#pragma GCC unroll 4
-    for (int half = LANES / 2; half; half /= 2) {
-#pragma GCC unroll 8
-        for (int i = 0; i < half; i++)
-            last[i] += last[i + half];
-    }
-    return last[0];
+    for (int i = 0; at < row.bytes; i++, at += step)
+        add_squares(row, total, i, at, next_load(row, at));
+    return join_strands(total, count_parts(row.type));
 }
 
-SPECIALISED floats normalized(struct row row, size_t at, size_t count)
+SPECIALISED struct accumulator normalized(struct row row, size_t at, size_t bytes)
 {
-    return load_elements(row.type, row.values, at, count) / row.rms *
-           load_elements(row.type, row.weights, at, count);
+    struct accumulator y = unpack(row.type, load(row.values + at, bytes));
+    struct accumulator weight = unpack(row.type, load(row.weights + at, bytes));
+#pragma GCC unroll 2
+    for (int i = 0; i < count_parts(row.type); i++)
+        y.part[i] = (words)((floats)y.part[i] * row.inverse_rms * (floats)weight.part[i]);
+    return y;
 }
 
 SPECIALISED float per_token_scale(struct row row)
 {
     floats largest = {0};
-    for (size_t at = 0; at < row.length; at += LANES) {
-        floats size = (floats)((words)normalized(row, at, lanes_left(row, at)) & FP32_ABS);
-        largest = (floats)CHOOSE(size > largest, size, largest);
+    for (size_t at = 0; at < row.bytes; at += load_bytes(row.type)) {
+        struct accumulator y = normalized(row, at, next_load(row, at));
+#pragma GCC unroll 2
+        for (int i = 0; i < count_parts(row.type); i++) {
+            floats size = (floats)(y.part[i] & FP32_ABS);
+            largest = (floats)CHOOSE(size > largest, size, largest);
+        }
     }
     float most = 0;
     for (int i = 0; i < LANES; i++)
@@ -90,35 +110,39 @@ SPECIALISED float per_token_scale(struct row row)
     return scale > FLT_MIN ? scale : FLT_MIN;
 }
 
+/* With a scale, the output is FP8. */
 SPECIALISED void write_vector(struct row row, char *out, const float *scale, size_t at,
-                              size_t count)
+                              size_t bytes)
 {
-    floats y = normalized(row, at, count);
-    if (scale)
-        store(out + at, narrow_8(encode(E4M3, y / *scale)), count);
-    else if (row.type == NUNACOLL_FLOAT16)
-        store(out + 2 * at, narrow_fp16(y), 2 * count);
-    else
-        store(out + 2 * at, narrow_16(round_to_bf16(y) >> 16), 2 * count);
+    struct accumulator y = normalized(row, at, bytes);
+    if (!scale) {
+        __builtin_prefetch(out + at + PREFETCH_BYTES);
+        store(out + at, pack(row.type, y), bytes);
+        return;
+    }
+    words codes = encode(E4M3, (floats)y.part[0] / *scale);
+    codes = row.type == NUNACOLL_BFLOAT16
+                ? narrow_16(codes | encode(E4M3, (floats)y.part[1] / *scale) << 8)
+                : narrow_8(codes);
+    store(out + at / 2, codes, bytes / 2);
 }
 
 SPECIALISED void write_row(struct row row, char *out, const float *scale)
 {
     size_t at = 0;
-    for (; at + LANES <= row.length; at += LANES)
-        write_vector(row, out, scale, at, LANES);
-    if (at < row.length)
-        write_vector(row, out, scale, at, row.length - at);
+    for (size_t step = load_bytes(row.type); at + step <= row.bytes; at += step)
+        write_vector(row, out, scale, at, step);
+    if (at < row.bytes)
+        write_vector(row, out, scale, at, row.bytes - at);
 }
 
 SPECIALISED void normalize_as(nunacoll_datatype_t type, const struct nuna_call *call, size_t index)
 {
     const nunacoll_rmsnorm_t *norm = &call->norm;
     size_t first = index * call->hidden;
-    struct row row = {type, (char *)norm->residual_out + 2 * first, norm->weight, call->hidden, 0};
-    row.rms = sqrtf(sum_squares(row) / (float)row.length + norm->epsilon);
-    if (isnan(row.rms))
-        row.rms = NAN; /* one that round_to_bf16 keeps */
+    struct row row = {type, (char *)norm->residual_out + 2 * first, norm->weight, 2 * call->hidden,
+                      0};
+    row.inverse_rms = 1 / sqrtf(sum_squares(row) / (float)call->hidden + norm->epsilon);
     if (norm->quant == NUNACOLL_QUANT_NONE) {
         write_row(row, (char *)call->recv + 2 * first, NULL);
         return;

@@ -4,47 +4,7 @@
 
 #include "kernels/cpu/arithmetic.h"
 #include "kernels/cpu/vector_formats.h"
-
-/* What one load becomes: up to four vectors of fp32 for a narrow float, or else itself. */
-struct accumulator {
-    words part[4];
-};
-
-SPECIALISED bool is_fp8(nunacoll_datatype_t type)
-{
-    return type == NUNACOLL_FLOAT8_E4M3 || type == NUNACOLL_FLOAT8_E5M2;
-}
-
-SPECIALISED size_t load_bytes(nunacoll_datatype_t type)
-{
-    return type == NUNACOLL_FLOAT16 ? VECTOR_BYTES / 2 : VECTOR_BYTES;
-}
-
-/* Parts take every second or fourth element, which needs no shuffle. */
-SPECIALISED struct accumulator unpack(nunacoll_datatype_t type, words raw)
-{
-    struct format format = type == NUNACOLL_FLOAT8_E4M3 ? E4M3 : E5M2;
-    if (is_fp8(type))
-        return (struct accumulator){{(words)decode(format, raw), (words)decode(format, raw >> 8),
-                                     (words)decode(format, raw >> 16),
-                                     (words)decode(format, raw >> 24)}};
-    if (type == NUNACOLL_BFLOAT16)
-        return (struct accumulator){{raw << 16, raw & 0xffff0000}};
-    return (struct accumulator){{type == NUNACOLL_FLOAT16 ? (words)widen_fp16(raw) : raw}};
-}
-
-SPECIALISED words pack(nunacoll_datatype_t type, struct accumulator value)
-{
-    struct format format = type == NUNACOLL_FLOAT8_E4M3 ? E4M3 : E5M2;
-    if (is_fp8(type))
-        return encode(format, (floats)value.part[0]) | encode(format, (floats)value.part[1]) << 8 |
-               encode(format, (floats)value.part[2]) << 16 |
-               encode(format, (floats)value.part[3]) << 24;
-    if (type == NUNACOLL_BFLOAT16)
-        return round_to_bf16((floats)value.part[0]) >> 16 |
-               (round_to_bf16((floats)value.part[1]) & 0xffff0000);
-    return type == NUNACOLL_FLOAT16 ? narrow_fp16((floats)value.part[0]) : value.part[0];
-}
+#include "kernels/cpu/wire.h"
 
 /* Signed sums and products wrap, so they are done without the sign. */
 #define COMBINE_INTEGERS(element, unsigned_element)                                                \
@@ -112,11 +72,6 @@ SPECIALISED words divide(nunacoll_datatype_t type, words sum, int count)
     }
 }
 
-SPECIALISED int count_parts(nunacoll_datatype_t type)
-{
-    return is_fp8(type) ? 4 : type == NUNACOLL_BFLOAT16 ? 2 : 1;
-}
-
 SPECIALISED struct accumulator accumulate(nunacoll_datatype_t type, nunacoll_op_t op,
                                           struct accumulator total, words raw)
 {
@@ -139,7 +94,8 @@ struct reduction {
 
 SPECIALISED void reduce_vector(struct reduction job, size_t at, size_t bytes)
 {
-    struct accumulator total = unpack(job.type, load(job.inputs[0] + at, bytes));
+    words first = load(job.inputs[0] + at, bytes);
+    struct accumulator total = unpack(job.type, first);
     for (int i = 1; i < job.count; i++)
         total = accumulate(job.type, job.op, total, load(job.inputs[i] + at, bytes));
     if (job.op == NUNACOLL_AVG) {
@@ -147,32 +103,58 @@ SPECIALISED void reduce_vector(struct reduction job, size_t at, size_t bytes)
         for (int i = 0; i < count_parts(job.type); i++)
             total.part[i] = divide(job.type, total.part[i], job.count);
     }
-    words result = pack(job.type, total);
+    words result = job.with_residual && job.count == 1 ? first : pack(job.type, total);
+    if (job.copy)
+        store(job.copy + at, result, bytes);
     if (job.with_residual)
         result = pack(job.type, accumulate(job.type, NUNACOLL_SUM, unpack(job.type, result),
                                            load(job.residual + at, bytes)));
     store(job.out + at, result, bytes);
-    if (job.copy)
-        store(job.copy + at, result, bytes);
+}
+
+/* Works on a line at a time while there is more to ask for, and returns how far it got. A fused
+ * call comes in blocks, so it asks past the end. */
+SPECIALISED size_t reduce_ahead(struct reduction job, size_t bytes)
+{
+    size_t at = 0;
+    size_t margin = job.with_residual ? NUNA_CPU_LINE_BYTES : PREFETCH_BYTES;
+    for (; at + margin <= bytes; at += NUNA_CPU_LINE_BYTES) {
+        for (int i = 0; i < job.count; i++)
+            __builtin_prefetch(job.inputs[i] + at + PREFETCH_BYTES);
+        if (job.with_residual) {
+            __builtin_prefetch(job.residual + at + PREFETCH_BYTES);
+            __builtin_prefetch(job.out + at + PREFETCH_BYTES);
+        }
+        for (size_t part = 0; part < NUNA_CPU_LINE_BYTES; part += load_bytes(job.type))
+            reduce_vector(job, at + part, load_bytes(job.type));
+    }
+    return at;
+}
+
+/* With a constant count the inputs stay in registers, where the stores cannot alias them. */
+SPECIALISED size_t reduce_few_ahead(struct reduction job, int count, size_t bytes)
+{
+    const char *const few[] = {job.inputs[0], job.inputs[count - 1]};
+    job.inputs = few;
+    job.count = count;
+    return reduce_ahead(job, bytes);
+}
+
+SPECIALISED bool is_common(struct reduction job)
+{
+    return job.op == NUNACOLL_SUM &&
+           (job.type == NUNACOLL_FLOAT32 || job.type == NUNACOLL_FLOAT16 ||
+            job.type == NUNACOLL_BFLOAT16);
 }
 
 SPECIALISED void reduce_all(struct reduction job, size_t bytes)
 {
-    size_t step = load_bytes(job.type);
     size_t at = 0;
-    bool common =
-        job.op == NUNACOLL_SUM && (job.type == NUNACOLL_FLOAT32 || job.type == NUNACOLL_FLOAT16 ||
-                                   job.type == NUNACOLL_BFLOAT16);
-    if (common && job.count == 2) {
-        /* Two inputs stay in registers, where the stores cannot alias them. */
-        const char *const both[] = {job.inputs[0], job.inputs[1]};
-        struct reduction pair = job;
-        pair.inputs = both;
-        pair.count = 2;
-        for (; at + step <= bytes; at += step)
-            reduce_vector(pair, at, step);
-    }
-    for (; at + step <= bytes; at += step)
+    if (job.with_residual || (bytes > PREFETCH_BYTES && is_common(job)))
+        at = job.count == 2                        ? reduce_few_ahead(job, 2, bytes)
+             : job.count == 1 && job.with_residual ? reduce_few_ahead(job, 1, bytes)
+                                                   : reduce_ahead(job, bytes);
+    for (size_t step = load_bytes(job.type); at + step <= bytes; at += step)
         reduce_vector(job, at, step);
     if (at < bytes)
         reduce_vector(job, at, bytes - at);
@@ -198,10 +180,10 @@ EACH_REDUCER(DEFINE_REDUCER)
 
 #define LIST_REDUCER(type, op) [NUNACOLL_##type][NUNACOLL_##op] = reduce_##type##_##op,
 
-static void add_residual(nunacoll_datatype_t type, char *out, const char *residual,
+static void add_residual(nunacoll_datatype_t type, char *out, char *sums, const char *residual,
                          const char *const *inputs, int count, size_t bytes)
 {
-    struct reduction job = {NUNACOLL_FLOAT16, NUNACOLL_SUM, out,  NULL, true,
+    struct reduction job = {NUNACOLL_FLOAT16, NUNACOLL_SUM, out,  sums, true,
                             residual,         inputs,       count};
     if (type == NUNACOLL_FLOAT16) {
         reduce_all(job, bytes);

@@ -29,8 +29,9 @@ static bool all_reduce(struct nuna_cpu_channel *channel, const struct nuna_call 
         return false;
     NUNA_EACH_PEER (peer, channel) {
         piece = nuna_cpu_piece(whole, peer->rank, nranks);
-        memcpy((char *)call->recv + piece.at, in_window(call->recv_span, peer->rank) + piece.at,
-               piece.bytes);
+        nuna_cpu_output_copier(channel, bytes)((char *)call->recv + piece.at,
+                                               in_window(call->recv_span, peer->rank) + piece.at,
+                                               piece.bytes);
     }
     return true;
 }
@@ -42,8 +43,9 @@ static void pull_part(const struct nuna_cpu_channel *channel, const struct nuna_
                     call->send_span.offset == call->recv_span.offset;
     size_t part = call->collective == NUNACOLL_ALL_TO_ALL ? channel->rank : in_place ? rank : 0;
     if (!in_place || rank != channel->rank)
-        memcpy((char *)call->recv + rank * bytes, in_window(call->send_span, rank) + part * bytes,
-               bytes);
+        nuna_cpu_output_copier(channel, (channel->peer_count + 1) * bytes)(
+            (char *)call->recv + rank * bytes, in_window(call->send_span, rank) + part * bytes,
+            bytes);
 }
 
 bool nuna_cpu_zero_copy(struct nuna_cpu_channel *channel, const struct nuna_plan *plan,

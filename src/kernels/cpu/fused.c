@@ -1,0 +1,34 @@
+/* What a fused call does with the data that one-shot or two-shot has brought. A row is normalised
+ * from residual_out once all of it is there, so how it was cut up makes no difference. */
+#include "kernels/cpu/algorithms.h"
+
+enum {
+    BLOCK_BYTES = 64 << 10
+}; /* so that a row is still in the core's cache when it is normalised */
+
+void nuna_cpu_fuse(const struct nuna_cpu_channel *channel, const struct nuna_call *call,
+                   const char *const *inputs, int count, char *sums, struct nuna_cpu_range range)
+{
+    size_t row_bytes = call->hidden * nuna_type_bytes(call->type);
+    size_t row = (range.at + row_bytes - 1) / row_bytes;
+    for (size_t done = 0; done < range.bytes; done += BLOCK_BYTES) {
+        size_t at = range.at + done, bytes = nuna_cpu_smaller(BLOCK_BYTES, range.bytes - done);
+        const char *block[NUNACOLL_MAX_RANKS];
+        for (int i = 0; i < count; i++)
+            block[i] = inputs[i] + done;
+        channel->arithmetic->add_residual(
+            call->type, (char *)call->norm.residual_out + at, sums ? sums + done : NULL,
+            (const char *)call->norm.residual + at, block, count, bytes);
+        for (; (row + 1) * row_bytes <= at + bytes; row++)
+            channel->arithmetic->normalize(call, row);
+    }
+}
+
+void nuna_cpu_fuse_seam(const struct nuna_cpu_channel *channel, const struct nuna_call *call,
+                        struct nuna_cpu_range range)
+{
+    size_t row_bytes = call->hidden * nuna_type_bytes(call->type);
+    size_t row = range.at / row_bytes;
+    if (row * row_bytes < range.at && (row + 1) * row_bytes <= range.at + range.bytes)
+        channel->arithmetic->normalize(call, row);
+}
