@@ -29,12 +29,15 @@ static const struct candidate {
     bool multicast;
     const char *refusal;
 } candidates[NUNA_ALGORITHMS] = {
-    [NUNA_ALGO_ONE_SHOT_LL] = {WITH_DATA | 1 << NUNACOLL_BARRIER, NUNA_ONE_SHOT, NUNA_CPU_LINES},
-    [NUNA_ALGO_ONE_SHOT_BULK] = {WITH_DATA, NUNA_ONE_SHOT, NUNA_CPU_BULK},
-    [NUNA_ALGO_TWO_SHOT] = {ALL_REDUCES, NUNA_TWO_SHOT, NUNA_CPU_BULK},
-    [NUNA_ALGO_ONE_SHOT_MULTICAST] = {SAME_FOR_ALL_PEERS, NUNA_ONE_SHOT, NUNA_CPU_BOARD, true},
-    [NUNA_ALGO_TWO_SHOT_MULTICAST] = {ALL_REDUCES, NUNA_TWO_SHOT, NUNA_CPU_BULK, true},
-    [NUNA_ALGO_ZERO_COPY] = {WITH_DATA, NUNA_DIRECT, NUNA_CPU_BULK},
+    [NUNA_ALGO_ONE_SHOT_LL] = {WITH_DATA | 1 << NUNACOLL_BARRIER, NUNA_ONE_SHOT,
+                               .layout = NUNA_CPU_LINES},
+    [NUNA_ALGO_ONE_SHOT_BULK] = {WITH_DATA, NUNA_ONE_SHOT, .layout = NUNA_CPU_BULK},
+    [NUNA_ALGO_TWO_SHOT] = {ALL_REDUCES, NUNA_TWO_SHOT, .layout = NUNA_CPU_BULK},
+    [NUNA_ALGO_ONE_SHOT_MULTICAST] = {SAME_FOR_ALL_PEERS, NUNA_ONE_SHOT, .layout = NUNA_CPU_BOARD,
+                                      .multicast = true},
+    [NUNA_ALGO_TWO_SHOT_MULTICAST] = {ALL_REDUCES, NUNA_TWO_SHOT, .layout = NUNA_CPU_BULK,
+                                      .multicast = true},
+    [NUNA_ALGO_ZERO_COPY] = {WITH_DATA, NUNA_DIRECT, .layout = NUNA_CPU_BULK},
     [NUNA_ALGO_ONE_SHOT_SENTINEL] = {REDUCTIONS, .refusal = no_sentinels},
     [NUNA_ALGO_TWO_SHOT_SENTINEL] = {ALL_REDUCES, .refusal = no_sentinels},
     [NUNA_ALGO_IN_SWITCH] = {1 << NUNACOLL_ALL_REDUCE,

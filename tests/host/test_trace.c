@@ -1,5 +1,6 @@
 /* NUNACOLL_TRACE, from the host kernels through the file to `nunacoll report`. */
 #include <jansson.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,13 +8,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/exchange.h"
 #include "base/settings.h"
 #include "base/trace.h"
 #include "tests/support/harness.h"
 #include "tests/support/rig.h"
 
-enum { CALLS = 40, LATE_US = 8000, SLOW_RANK = 2, COUNT = 5000 };
+enum { CALLS = 10, SLOW_RANK = 2, COUNT = 5000 };
 
 static char path[64], output[1 << 16];
 
@@ -75,11 +77,16 @@ static void run_traced(struct rig_options options, const char *more_settings, ri
 static void reduce_with_a_late_rank(struct rig_rank *rank)
 {
     float data[COUNT] = {0};
+    double waited = 0;
+    rig_barrier(rank);
     for (int call = 0; call < CALLS; call++) {
+        /* On a busy machine every rank is late at times, and the slow one must outdo that. */
         if (rank->rank == SLOW_RANK)
-            usleep(LATE_US);
+            usleep((unsigned)(1e6 * (0.04 + fmin(8 * waited, 2))));
+        double start = nuna_now();
         RIG_OK(rank, nunacoll_all_reduce(data, data, call % 2 ? COUNT : 4, NUNACOLL_FLOAT32,
                                          NUNACOLL_SUM, rank->comm, NULL));
+        waited = nuna_now() - start;
     }
 }
 
@@ -133,7 +140,7 @@ static void the_ring_keeps_the_latest_records(void **state)
     run_traced((struct rig_options){.nranks = 2}, "TRACE_RECORDS=7", reduce_with_a_late_rank);
     assert_int_equal(check_slices(CALLS - 6), 2 * 7);
     assert_int_equal(run_report(path), 0);
-    assert_int_equal(count_text("     33\n"), 2);
+    assert_int_equal(count_text("      3\n"), 2);
 }
 
 static void use_two_communicators_in_turn(struct rig_rank *rank)
