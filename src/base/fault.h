@@ -15,6 +15,16 @@ enum nuna_stop {
 
 enum { NUNA_GRACE_SECONDS = 3 };
 
+/* For any thread. A stop never weakens an earlier one. */
+static inline void nuna_raise_stop(uint32_t *word, enum nuna_stop stop)
+{
+    uint32_t seen = __atomic_load_n(word, __ATOMIC_RELAXED);
+    while (
+        seen < (uint32_t)stop &&
+        !__atomic_compare_exchange_n(word, &seen, stop, true, __ATOMIC_RELEASE, __ATOMIC_RELAXED))
+        continue;
+}
+
 enum nuna_fault_kind {
     NUNA_FAULT_NONE,
     NUNA_FAULT_STOPPED, /* by either nuna_stop */

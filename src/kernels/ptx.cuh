@@ -1,0 +1,306 @@
+/* Every instruction that the kernels spell out. "Strong" accesses are relaxed at system scope. */
+#pragma once
+
+#include <stdint.h>
+
+#define NUNA_INLINE __device__ __forceinline__
+
+namespace nuna
+{
+
+using Address = uint64_t; /* in the global space */
+using Policy = uint64_t;  /* an L2 eviction policy */
+
+constexpr uint32_t vector_bytes = 16;
+
+struct Vector {
+    uint32_t word[4];
+};
+
+/* Sixteen bytes that are read and written as one. */
+struct Atom {
+    uint64_t low, high;
+};
+
+NUNA_INLINE uint64_t join(uint32_t low, uint32_t high)
+{
+    return low | uint64_t{high} << 32;
+}
+
+namespace ptx
+{
+
+/* ---- Weak accesses ---- */
+
+NUNA_INLINE Vector load(Address from, Policy policy)
+{
+    Vector v;
+    asm volatile("ld.global.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+                 : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])
+                 : "l"(from), "l"(policy)
+                 : "memory");
+    return v;
+}
+
+NUNA_INLINE void store(Address to, Vector v)
+{
+    asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(v.word[0]),
+                 "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3])
+                 : "memory");
+}
+
+/* Not __cvta_global_to_generic, on which CUDA 13.0's optimiser can loop for ever. */
+template <class T> NUNA_INLINE T *pointer(Address address)
+{
+    return reinterpret_cast<T *>(address);
+}
+
+/* For tables that no kernel writes. */
+NUNA_INLINE uint64_t load_constant(Address from)
+{
+    uint64_t value;
+    asm volatile("ld.global.nc.u64 %0, [%1];" : "=l"(value) : "l"(from));
+    return value;
+}
+
+NUNA_INLINE void prefetch(Address line)
+{
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(line));
+}
+
+/* ---- Strong accesses. A Vector's words may arrive one by one; an Atom arrives whole. ---- */
+
+NUNA_INLINE Vector load_strong(Address from, Policy policy)
+{
+    Vector v;
+    asm volatile("ld.relaxed.sys.global.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+                 : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])
+                 : "l"(from), "l"(policy)
+                 : "memory");
+    return v;
+}
+
+NUNA_INLINE void store_strong(Address to, Vector v)
+{
+    asm volatile("st.relaxed.sys.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(v.word[0]),
+                 "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3])
+                 : "memory");
+}
+
+NUNA_INLINE Atom load_atom(Address from, Policy policy)
+{
+    Atom atom;
+    asm volatile("{ .reg .b128 whole;\n"
+                 "ld.relaxed.sys.global.L2::cache_hint.b128 whole, [%2], %3;\n"
+                 "mov.b128 {%0, %1}, whole; }"
+                 : "=l"(atom.low), "=l"(atom.high)
+                 : "l"(from), "l"(policy)
+                 : "memory");
+    return atom;
+}
+
+NUNA_INLINE void store_atom(Address to, Atom atom)
+{
+    asm volatile("{ .reg .b128 whole;\n"
+                 "mov.b128 whole, {%1, %2};\n"
+                 "st.relaxed.sys.global.b128 [%0], whole; }" ::"l"(to),
+                 "l"(atom.low), "l"(atom.high)
+                 : "memory");
+}
+
+NUNA_INLINE uint32_t load_from_host(Address from)
+{
+    uint32_t value;
+    asm volatile("ld.relaxed.sys.global.u32 %0, [%1];" : "=r"(value) : "l"(from) : "memory");
+    return value;
+}
+
+NUNA_INLINE void release_to_host(Address to, uint32_t value)
+{
+    asm volatile("st.release.sys.global.u32 [%0], %1;" ::"l"(to), "r"(value) : "memory");
+}
+
+/* ---- Words that only this GPU touches ---- */
+
+NUNA_INLINE uint32_t load_word(Address from)
+{
+    uint32_t value;
+    asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(from) : "memory");
+    return value;
+}
+
+NUNA_INLINE uint32_t set_if_zero(Address word, uint32_t value)
+{
+    uint32_t old;
+    asm volatile("atom.relaxed.gpu.global.cas.b32 %0, [%1], 0, %2;"
+                 : "=r"(old)
+                 : "l"(word), "r"(value)
+                 : "memory");
+    return old;
+}
+
+NUNA_INLINE uint64_t load_counter(Address from)
+{
+    uint64_t value;
+    asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
+    return value;
+}
+
+NUNA_INLINE void store_counter(Address to, uint64_t value)
+{
+    asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(to), "l"(value) : "memory");
+}
+
+NUNA_INLINE uint64_t fetch_add(Address counter, uint64_t amount)
+{
+    uint64_t old;
+    asm volatile("atom.relaxed.gpu.global.add.u64 %0, [%1], %2;"
+                 : "=l"(old)
+                 : "l"(counter), "l"(amount)
+                 : "memory");
+    return old;
+}
+
+NUNA_INLINE void add(Address counter, uint64_t amount)
+{
+    asm volatile("red.relaxed.gpu.global.add.u64 [%0], %1;" ::"l"(counter), "l"(amount) : "memory");
+}
+
+/* ---- Ordering ---- */
+
+NUNA_INLINE void fence_gpu()
+{
+    asm volatile("fence.acq_rel.gpu;" ::: "memory");
+}
+
+NUNA_INLINE void fence_system()
+{
+    asm volatile("fence.acq_rel.sys;" ::: "memory");
+}
+
+/* Between accesses to one place through its multicast and its ordinary address. */
+NUNA_INLINE void fence_alias()
+{
+    asm volatile("fence.proxy.alias;" ::: "memory");
+}
+
+/* Keeps the compiler from testing `value` any earlier, which would wait for its load there. */
+NUNA_INLINE uint32_t first_use(uint32_t value)
+{
+    asm volatile("" : "+r"(value));
+    return value;
+}
+
+/* ---- Registers and policies ---- */
+
+NUNA_INLINE uint32_t sm_id()
+{
+    uint32_t id;
+    asm volatile("mov.u32 %0, %%smid;" : "=r"(id));
+    return id;
+}
+
+NUNA_INLINE uint64_t now_ns()
+{
+    uint64_t time;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time)::"memory");
+    return time;
+}
+
+#define NUNA_POLICY(priority)                                                                      \
+    NUNA_INLINE Policy priority()                                                                  \
+    {                                                                                              \
+        Policy policy;                                                                             \
+        asm("createpolicy.fractional.L2::" #priority ".b64 %0, 1.0;" : "=l"(policy));              \
+        return policy;                                                                             \
+    }
+NUNA_POLICY(evict_normal)
+NUNA_POLICY(evict_first)
+NUNA_POLICY(evict_last)
+#undef NUNA_POLICY
+
+/* ---- sm_90 and later. Older GPUs start kernels one after another, and get no multicast plan. ----
+ */
+
+#if __CUDA_ARCH__ >= 900
+#define NUNA_SM90_ASM asm volatile
+#else
+#define NUNA_SM90_ASM(...)
+#endif
+
+NUNA_INLINE void wait_for_previous_kernel()
+{
+    NUNA_SM90_ASM("griddepcontrol.wait;" ::: "memory");
+}
+
+NUNA_INLINE void let_next_kernel_start()
+{
+    NUNA_SM90_ASM("griddepcontrol.launch_dependents;" ::: "memory");
+}
+
+NUNA_INLINE void store_multicast(Address to, Vector v)
+{
+    NUNA_SM90_ASM("multimem.st.relaxed.sys.global.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(to),
+                  "r"(v.word[0]), "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3])
+                  : "memory");
+}
+
+#define NUNA_SWITCH_SUM(name, form)                                                                \
+    NUNA_INLINE Vector name(Address from)                                                          \
+    {                                                                                              \
+        Vector v{};                                                                                \
+        NUNA_SM90_ASM("multimem.ld_reduce.relaxed.sys.global.add" form " {%0, %1, %2, %3}, [%4];"  \
+                      : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])         \
+                      : "l"(from)                                                                  \
+                      : "memory");                                                                 \
+        return v;                                                                                  \
+    }
+NUNA_SWITCH_SUM(switch_sum_fp16, ".acc::f32.v4.f16x2")
+NUNA_SWITCH_SUM(switch_sum_bf16, ".acc::f32.v4.bf16x2")
+NUNA_SWITCH_SUM(switch_sum_fp32, ".v4.f32")
+#undef NUNA_SWITCH_SUM
+#undef NUNA_SM90_ASM
+
+/* ---- Conversions, to nearest even. The first element is the low half. ---- */
+
+NUNA_INLINE float widen_fp16(uint32_t bits)
+{
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(static_cast<uint16_t>(bits)));
+    return value;
+}
+
+NUNA_INLINE uint32_t narrow_fp16(float first, float second)
+{
+    uint32_t pair;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+    return pair;
+}
+
+NUNA_INLINE uint32_t narrow_bf16(float first, float second)
+{
+    uint32_t pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+    return pair;
+}
+
+#if __CUDA_ARCH__ >= 890
+#define NUNA_HAS_FP8_CONVERSION
+
+NUNA_INLINE uint32_t narrow_e4m3(float first, float second)
+{
+    uint16_t pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(second), "f"(first));
+    return pair;
+}
+
+NUNA_INLINE uint32_t narrow_e5m2(float first, float second)
+{
+    uint16_t pair;
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(second), "f"(first));
+    return pair;
+}
+#endif
+
+} // namespace ptx
+} // namespace nuna
