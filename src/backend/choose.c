@@ -1,5 +1,7 @@
 #include "backend/backend.h"
 
+#include <stdio.h>
+
 #include "base/status.h"
 
 #ifdef NUNA_HAVE_CUDA

@@ -5,8 +5,8 @@ endif()
 add_library(nuna_cuda_driver STATIC driver.c gpu.c)
 target_link_libraries(nuna_cuda_driver PUBLIC nuna_topology nuna_cuda_headers ${CMAKE_DL_LIBS})
 
-add_library(nuna_backend_cuda STATIC gpu.h)
-set_target_properties(nuna_backend_cuda PROPERTIES LINKER_LANGUAGE C)
-target_link_libraries(nuna_backend_cuda PUBLIC nuna_cuda_driver)
+add_library(nuna_backend_cuda STATIC
+  access.c backend.c kernels.c launch.c load.c scratch.c timing.c vmm.c)
+target_link_libraries(nuna_backend_cuda PUBLIC nuna_cuda_driver nuna_gpu_kernels)
 include(${CMAKE_CURRENT_SOURCE_DIR}/probe.cmake OPTIONAL)
 include(${CMAKE_CURRENT_SOURCE_DIR}/nccl.cmake OPTIONAL)

@@ -61,6 +61,8 @@
     X(MemAllocAsync, 11020)                                                                        \
     X(MemFreeAsync, 11020)                                                                         \
     X(MemHostAlloc, 2020)                                                                          \
+    X(MemHostRegister, 6050)                                                                       \
+    X(MemHostUnregister, 4000)                                                                     \
     X(MemFreeHost, 2000)                                                                           \
     X(MemHostGetDevicePointer, 3020)                                                               \
     X(MemcpyAsync, 4000)                                                                           \

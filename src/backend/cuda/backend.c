@@ -1,0 +1,274 @@
+/* The cuda back end's table: a rank's life from open to close. */
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "backend/cuda/probe.h"
+#include "backend/cuda/rank.h"
+#include "base/trace.h"
+
+/* Yields the status of `work`, run with the rank's GPU current. `entered` sees the status of making
+ * it so: ALONE passes that on, and TOGETHER has the ranks agree on it. */
+#define ON_GPU(rank, entered, work)                                                                \
+    __extension__({                                                                                \
+        struct nuna_gpu_scope scope_;                                                              \
+        nunacoll_result_t entry_ = nuna_gpu_enter(&(rank)->gpu, &scope_);                          \
+        nunacoll_result_t result_ = entered(rank, entry_);                                         \
+        if (result_ == NUNACOLL_SUCCESS)                                                           \
+            result_ = (work);                                                                      \
+        if (entry_ == NUNACOLL_SUCCESS)                                                            \
+            nuna_gpu_leave(&scope_);                                                               \
+        result_;                                                                                   \
+    })
+#define ALONE(rank, status) (status)
+#define TOGETHER nuna_cuda_agree
+
+/* Frees things with the GPU current if it can be. After the driver has shut down its calls fail
+ * harmlessly, and host memory is still freed. */
+#define CLEAN_UP_ON_GPU(rank, work)                                                                \
+    do {                                                                                           \
+        struct nuna_gpu_scope scope_;                                                              \
+        bool entered_ = nuna_gpu_enter(&(rank)->gpu, &scope_) == NUNACOLL_SUCCESS;                 \
+        work;                                                                                      \
+        if (entered_)                                                                              \
+            nuna_gpu_leave(&scope_);                                                               \
+    } while (0)
+
+/* ---- The trace ---- */
+
+static nunacoll_result_t clear_trace_ring(struct nuna_cuda_rank *rank)
+{
+    size_t bytes = nuna_trace_ring_bytes(rank->trace);
+    struct nuna_memory ring;
+    NUNA_TRY(rank->mapper.allocate(rank->mapper.context, bytes, &ring));
+    rank->trace_ring = ring;
+    NUNA_TRY_CU(MemsetD8Async, ring.address, 0, bytes, rank->gpu.stream);
+    return NUNA_CU(StreamSynchronize, rank->gpu.stream);
+}
+
+static nunacoll_result_t open_trace(struct nuna_cuda_rank *rank)
+{
+    NUNA_TRY(nuna_trace_open(rank->request.settings, rank->request.exchange, &rank->trace));
+    return nuna_cuda_agree(rank, rank->trace ? clear_trace_ring(rank) : NUNACOLL_SUCCESS);
+}
+
+static void close_trace(struct nuna_cuda_rank *rank)
+{
+    if (rank->trace_ring.address) {
+        nuna_cu.MemcpyDtoHAsync(nuna_trace_ring(rank->trace), rank->trace_ring.address,
+                                nuna_trace_ring_bytes(rank->trace), rank->gpu.stream);
+        nuna_cu.StreamSynchronize(rank->gpu.stream);
+        rank->mapper.release(rank->mapper.context, &rank->trace_ring);
+    }
+    nuna_trace_close(rank->trace, "sm");
+}
+
+/* ---- Opening and closing ---- */
+
+static nunacoll_result_t open_mailbox(struct nuna_cuda_rank *rank)
+{
+    void *pages = mmap(NULL, sizeof *rank->mailbox, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    if (pages == MAP_FAILED)
+        return nuna_fail_errno("cannot map a page for the GPU's faults");
+    rank->mailbox = pages;
+    /* After a fork, copy-on-write could part the page that we see from the one that is pinned. */
+    if (madvise(pages, sizeof *rank->mailbox, MADV_DONTFORK) != 0)
+        return nuna_fail_errno("cannot keep the GPU's fault page from forked children");
+    NUNA_TRY_CU(MemHostRegister, pages, (size_t)sysconf(_SC_PAGESIZE),
+                CU_MEMHOSTREGISTER_DEVICEMAP);
+    rank->mailbox_registered = true;
+    CUdeviceptr address;
+    NUNA_TRY_CU(MemHostGetDevicePointer, &address, pages, 0);
+    rank->args.mailbox = address;
+    return NUNACOLL_SUCCESS;
+}
+
+static nunacoll_result_t acquire(struct nuna_cuda_rank *rank, struct nuna_device *device)
+{
+    NUNA_TRY(nuna_gpu_describe(rank->gpu.ordinal, device));
+    nuna_nvml_describe(device);
+    NUNA_TRY(nuna_kernels_acquire(&rank->gpu, &rank->kernels, &rank->first_on_gpu));
+    NUNA_TRY_CU(EventCreate, &rank->last_call, CU_EVENT_DISABLE_TIMING);
+    return open_mailbox(rank);
+}
+
+static void release(struct nuna_cuda_rank *rank)
+{
+    nuna_cu.StreamSynchronize(rank->gpu.stream); /* a failed init may have left work there */
+    close_trace(rank);
+    nuna_cuda_unmap_scratch(rank);
+    if (rank->mailbox_registered)
+        nuna_cu.MemHostUnregister(rank->mailbox);
+    if (rank->mailbox)
+        munmap(rank->mailbox, sizeof *rank->mailbox);
+    if (rank->last_call)
+        nuna_cu.EventDestroy(rank->last_call);
+    if (rank->kernels)
+        nuna_kernels_release(rank->kernels);
+}
+
+/* Replays leave no event to wait on. Ranks that share a GPU must not wait for all of it, since a
+ * peer's kernel may be spinning there. */
+static void wait_for_calls(struct nuna_cuda_rank *rank)
+{
+    if (rank->has_last_call)
+        nuna_cu.EventSynchronize(rank->last_call);
+    if (rank->was_captured && !rank->shares_gpu)
+        nuna_cu.CtxSynchronize();
+}
+
+static void drain(void *state)
+{
+    struct nuna_cuda_rank *rank = state;
+    CLEAN_UP_ON_GPU(rank, wait_for_calls(rank));
+}
+
+static void close_rank(void *state)
+{
+    struct nuna_cuda_rank *rank = state;
+    CLEAN_UP_ON_GPU(rank, release(rank));
+    nuna_gpu_close(&rank->gpu);
+    free(rank);
+}
+
+static nunacoll_result_t open_rank(const struct nuna_backend_request *request, void **state,
+                                   struct nuna_device *device)
+{
+    NUNA_TRY(nuna_driver_load());
+    struct nuna_cuda_rank *rank = calloc(1, sizeof *rank);
+    if (!rank)
+        return nuna_fail(NUNACOLL_SYSTEM_ERROR, "out of memory for the cuda back end");
+    rank->request = *request;
+    rank->args.rank = request->exchange->rank;
+    rank->args.nranks = request->exchange->nranks;
+    nunacoll_result_t status = nuna_gpu_open(request->settings->device, &rank->gpu);
+    if (status != NUNACOLL_SUCCESS) {
+        free(rank);
+        return status;
+    }
+    status = ON_GPU(rank, ALONE, acquire(rank, device));
+    if (status == NUNACOLL_SUCCESS)
+        *state = rank;
+    else
+        close_rank(rank);
+    return status;
+}
+
+/* ---- Set-up ---- */
+
+static nunacoll_result_t map_scratch(void *state, const struct nuna_machine *machine,
+                                     uint64_t bytes, struct nuna_device *device,
+                                     const char **mapping)
+{
+    struct nuna_cuda_rank *rank = state;
+    rank->scratch_bytes = bytes;
+    NUNA_TRY(ON_GPU(rank, TOGETHER, nuna_cuda_map_scratch(rank, machine, bytes, device)));
+    *mapping = rank->mapper.name;
+    return ON_GPU(rank, TOGETHER, open_trace(rank));
+}
+
+static nunacoll_result_t probe(void *state, struct nuna_device *device,
+                               struct nuna_scratch_map *map)
+{
+    struct nuna_cuda_rank *rank = state;
+    return ON_GPU(rank, TOGETHER,
+                  nuna_cuda_probe(&rank->gpu, rank->request.exchange, &rank->peers,
+                                  rank->scratch_bytes, device, map));
+}
+
+static nunacoll_result_t load(void *state, const struct nuna_schedule *schedule)
+{
+    struct nuna_cuda_rank *rank = state;
+    return ON_GPU(rank, TOGETHER, nuna_cuda_load(rank, schedule));
+}
+
+static nunacoll_result_t time_call(void *state, const struct nuna_plan *plan,
+                                   const struct nuna_call *call, double *us)
+{
+    struct nuna_cuda_rank *rank = state;
+    return ON_GPU(rank, TOGETHER, nuna_cuda_time(rank, plan, call, us));
+}
+
+/* ---- Faults ---- */
+
+static void stop(void *state, enum nuna_stop wanted)
+{
+    struct nuna_cuda_rank *rank = state;
+    nuna_raise_stop(&rank->mailbox->stop, wanted);
+}
+
+static const struct nuna_fault *fault(void *state)
+{
+    struct nuna_cuda_rank *rank = state;
+    return &rank->mailbox->fault;
+}
+
+/* ---- Windows ---- */
+
+static nunacoll_result_t mem_alloc(void *state, size_t bytes, void **handle, void **pointer)
+{
+    struct nuna_cuda_rank *rank = state;
+    struct nuna_memory *memory = malloc(sizeof *memory);
+    if (!memory)
+        return nuna_fail(NUNACOLL_SYSTEM_ERROR, "out of memory for an allocation's record");
+    nunacoll_result_t status =
+        ON_GPU(rank, ALONE, rank->mapper.allocate(rank->mapper.context, bytes, memory));
+    if (status != NUNACOLL_SUCCESS) {
+        free(memory);
+        return status;
+    }
+    *handle = memory;
+    *pointer = (void *)memory->address;
+    return NUNACOLL_SUCCESS;
+}
+
+static void mem_free(void *state, void *memory)
+{
+    struct nuna_cuda_rank *rank = state;
+    CLEAN_UP_ON_GPU(rank, rank->mapper.release(rank->mapper.context, memory));
+    free(memory);
+}
+
+static nunacoll_result_t window_open(void *state, void *memory, struct nunacoll_window *window)
+{
+    struct nuna_cuda_rank *rank = state;
+    struct nuna_mapping *mapping = malloc(sizeof *mapping);
+    nunacoll_result_t status = nuna_cuda_agree(
+        rank, mapping ? NUNACOLL_SUCCESS
+                      : nuna_fail(NUNACOLL_SYSTEM_ERROR, "out of memory for a window's addresses"));
+    if (status == NUNACOLL_SUCCESS)
+        status =
+            ON_GPU(rank, TOGETHER,
+                   rank->mapper.map(rank->mapper.context, memory, window->bytes, false, mapping));
+    if (status == NUNACOLL_SUCCESS)
+        window->mapping = mapping;
+    else
+        free(mapping);
+    return status;
+}
+
+static void window_close(void *state, struct nunacoll_window *window)
+{
+    struct nuna_cuda_rank *rank = state;
+    CLEAN_UP_ON_GPU(rank, rank->mapper.unmap(rank->mapper.context, window->mapping));
+    free(window->mapping);
+}
+
+const struct nuna_backend nuna_cuda_backend = {
+    .kind = NUNACOLL_BACKEND_CUDA,
+    .open = open_rank,
+    .map_scratch = map_scratch,
+    .probe = probe,
+    .load = load,
+    .time = time_call,
+    .launch = nuna_cuda_launch,
+    .stop = stop,
+    .fault = fault,
+    .mem_alloc = mem_alloc,
+    .mem_free = mem_free,
+    .window_open = window_open,
+    .window_close = window_close,
+    .drain = drain,
+    .close = close_rank,
+};

@@ -1,0 +1,87 @@
+/* Lays a schedule out in scratch: empty slots, each role's table of addresses, the call number. */
+#include <string.h>
+
+#include "backend/cuda/rank.h"
+
+_Static_assert(sizeof(struct nuna_lane) == NUNA_TABLE_BYTES_PER_RANK, "the planner's room");
+_Static_assert(sizeof(struct nuna_gpu_state) <= NUNA_STATE_BYTES, "the planner's room");
+
+/* The driver has staged a copy from pageable memory when the call returns. */
+static nunacoll_result_t upload(const struct nuna_cuda_rank *rank, uint32_t offset,
+                                const void *data, size_t bytes)
+{
+    return NUNA_CU(MemcpyHtoDAsync, rank->scratch.address + offset, data, bytes, rank->gpu.stream);
+}
+
+static nunacoll_result_t upload_table(const struct nuna_cuda_rank *rank,
+                                      const struct nuna_role *role)
+{
+    const CUdeviceptr *bases = rank->peers.ranks;
+    struct nuna_lane lanes[NUNACOLL_MAX_RANKS];
+    for (int peer = 0; peer < rank->args.nranks; peer++) {
+        const struct nuna_path *path = &role->paths[peer];
+        for (int parity = 0; parity < 2; parity++) {
+            lanes[peer].send[parity] = bases[path->send.rank] + path->send.offset[parity];
+            lanes[peer].receive[parity] = bases[path->receive.rank] + path->receive.offset[parity];
+        }
+    }
+    return upload(rank, role->table_offset, lanes, rank->args.nranks * sizeof *lanes);
+}
+
+static nunacoll_result_t reset_scratch(const struct nuna_cuda_rank *rank,
+                                       const struct nuna_schedule *schedule)
+{
+    CUdeviceptr scratch = rank->scratch.address;
+    CUstream stream = rank->gpu.stream;
+    NUNA_TRY_CU(MemsetD8Async, scratch, 0, schedule->bulk_offset, stream);
+    NUNA_TRY_CU(MemsetD8Async, scratch + schedule->sentinel_offset, NUNA_SENTINEL_BYTE,
+                schedule->sentinel_bytes, stream);
+
+    uint64_t first_call = rank->request.settings->first_call;
+    struct nuna_gpu_state state = {.draw = first_call << 32, .recent_call = first_call};
+    NUNA_TRY(upload(rank, schedule->state_offset, &state, sizeof state));
+    NUNA_TRY(upload_table(rank, &schedule->control));
+    for (uint32_t i = 0; i < schedule->layout_count; i++)
+        for (uint32_t role = 0; role < schedule->layouts[i].role_count; role++)
+            NUNA_TRY(upload_table(rank, &schedule->layouts[i].roles[role]));
+    return NUNA_CU(StreamSynchronize, stream);
+}
+
+/* A kernel that starts early holds SMs while ours waits for peers. If two communicators allowed
+ * that, each could keep the other's kernel off a different GPU. So only a GPU's oldest does; waits
+ * then lead from younger communicators to older ones, and cannot close a circle. */
+static enum nuna_trigger choose_trigger(const struct nuna_cuda_rank *rank)
+{
+    if (!rank->request.settings->dependent_launch || rank->shares_gpu ||
+        rank->gpu.compute_capability < 90)
+        return NUNA_TRIGGER_AT_EXIT;
+    return rank->first_on_gpu ? NUNA_TRIGGER_AT_ONCE : NUNA_TRIGGER_ON_HEADERS;
+}
+
+static void fill_args(struct nuna_cuda_rank *rank, const struct nuna_schedule *schedule)
+{
+    const struct nuna_settings *settings = rank->request.settings;
+    struct nuna_kernel_args *args = &rank->args;
+    args->scratch = rank->scratch.address;
+    args->state_offset = schedule->state_offset;
+    args->control_table = schedule->control.table_offset;
+    args->tag_key = (uint32_t)(settings->first_call - 1);
+    args->trigger = choose_trigger(rank);
+    args->l2_hints = settings->l2_hints;
+    memcpy(args->order, schedule->peer_order, args->nranks - 1);
+    args->order[args->nranks - 1] = args->rank;
+    memcpy(args->side_one_sms, schedule->side_one_sms, sizeof args->side_one_sms);
+    args->timeout_ns = (uint64_t)(settings->timeout_seconds * 1e9);
+    args->trace_ring = rank->trace_ring.address;
+    args->trace_records = settings->trace_records;
+    rank->plan_in_args = NULL;
+    rank->schedule = schedule;
+}
+
+nunacoll_result_t nuna_cuda_load(struct nuna_cuda_rank *rank, const struct nuna_schedule *schedule)
+{
+    /* No peer may still be storing here while slots are cleared, nor start before they are. */
+    NUNA_TRY(nuna_cuda_agree(rank, NUNACOLL_SUCCESS));
+    fill_args(rank, schedule);
+    return nuna_cuda_agree(rank, reset_scratch(rank, schedule));
+}

@@ -1,0 +1,69 @@
+/* One rank's state in the cuda back end, and the steps that its files share. Except for the launch,
+ * these need the GPU's context to be current. */
+#ifndef NUNA_BACKEND_CUDA_RANK_H
+#define NUNA_BACKEND_CUDA_RANK_H
+
+#include "backend/backend.h"
+#include "backend/cuda/kernels.h"
+#include "backend/cuda/symmetric.h"
+#include "kernels/args.h"
+
+struct nuna_cuda_rank {
+    struct nuna_backend_request request;
+    struct nuna_gpu gpu;
+    const struct nuna_kernels *kernels;
+    bool first_on_gpu; /* no other communicator of this process was open on it */
+    bool shares_gpu;   /* with another rank of this communicator */
+
+    /* Our own pages, so that they outlast a driver that has shut down. */
+    struct nuna_gpu_mailbox *mailbox;
+    bool mailbox_registered;
+
+    struct nuna_mapper mapper; /* its name is NULL until it is open */
+    struct nuna_memory scratch;
+    uint64_t scratch_bytes; /* as planned; the allocation may be larger */
+    struct nuna_mapping peers;
+
+    struct nuna_trace *trace;
+    struct nuna_memory trace_ring;
+
+    const struct nuna_schedule *schedule;
+    /* Kept between launches, which fill in only what they change. */
+    struct nuna_kernel_args args;
+    const struct nuna_plan *plan_in_args;
+
+    CUevent last_call; /* follows the latest eager call */
+    unsigned long long last_stream;
+    bool has_last_call;
+    bool was_captured;
+};
+
+/* These three are backend.h's map_scratch, load and time. */
+nunacoll_result_t nuna_cuda_map_scratch(struct nuna_cuda_rank *rank,
+                                        const struct nuna_machine *machine, uint64_t bytes,
+                                        struct nuna_device *device);
+nunacoll_result_t nuna_cuda_load(struct nuna_cuda_rank *rank, const struct nuna_schedule *schedule);
+nunacoll_result_t nuna_cuda_time(struct nuna_cuda_rank *rank, const struct nuna_plan *plan,
+                                 const struct nuna_call *call, double *us);
+
+/* Undoes as much of nuna_cuda_map_scratch as was done. */
+void nuna_cuda_unmap_scratch(struct nuna_cuda_rank *rank);
+
+/* Collective. Stores to every peer that is mapped, or with `multicast` to all at once, and checks
+ * what arrived. */
+nunacoll_result_t nuna_cuda_check_access(const struct nuna_cuda_rank *rank, bool multicast);
+
+/* Queues the call's kernel, and nothing else. */
+nunacoll_result_t nuna_cuda_enqueue(struct nuna_cuda_rank *rank, const struct nuna_plan *plan,
+                                    const struct nuna_call *call, bool overlap);
+
+nunacoll_result_t nuna_cuda_launch(void *state, const struct nuna_plan *plan,
+                                   const struct nuna_call *call);
+
+static inline nunacoll_result_t nuna_cuda_agree(const struct nuna_cuda_rank *rank,
+                                                nunacoll_result_t status)
+{
+    return nuna_exchange_agree(rank->request.exchange, status);
+}
+
+#endif

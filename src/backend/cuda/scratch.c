@@ -1,0 +1,82 @@
+/* Allocates scratch and maps the peers', through NCCL's windows where it can. */
+#include "backend/cuda/nccl_window.h"
+#include "backend/cuda/rank.h"
+
+#pragma weak nuna_nccl_mapper_open
+
+static nunacoll_result_t map_with_open_mapper(struct nuna_cuda_rank *rank, uint64_t bytes,
+                                              bool multicast)
+{
+    const struct nuna_mapper *mapper = &rank->mapper;
+    struct nuna_memory memory;
+    nunacoll_result_t status = mapper->allocate(mapper->context, bytes, &memory);
+    if (status == NUNACOLL_SUCCESS)
+        rank->scratch = memory;
+    NUNA_TRY(nuna_cuda_agree(rank, status));
+    struct nuna_mapping peers;
+    NUNA_TRY(mapper->map(mapper->context, &rank->scratch, bytes, multicast, &peers));
+    rank->peers = peers;
+    return NUNACOLL_SUCCESS;
+}
+
+static nunacoll_result_t map_through_nccl(struct nuna_cuda_rank *rank, uint64_t bytes,
+                                          bool multicast)
+{
+    struct nuna_mapper mapper;
+    NUNA_TRY(
+        nuna_nccl_mapper_open(rank->request.nccl, &rank->gpu, rank->request.exchange, &mapper));
+    rank->mapper = mapper;
+    return map_with_open_mapper(rank, bytes, multicast);
+}
+
+static nunacoll_result_t map(struct nuna_cuda_rank *rank, const struct nuna_machine *machine,
+                             uint64_t bytes, bool multicast)
+{
+    if (rank->request.nccl) {
+        nunacoll_result_t status = map_through_nccl(rank, bytes, multicast);
+        if (status != NUNACOLL_UNSUPPORTED)
+            return status;
+        nuna_info("not using NCCL's windows: %s", nuna_last_message());
+        nuna_cuda_unmap_scratch(rank);
+    }
+    NUNA_TRY(nuna_cuda_agree(
+        rank, nuna_vmm_mapper_open(&rank->gpu, rank->request.exchange, machine, &rank->mapper)));
+    return map_with_open_mapper(rank, bytes, multicast);
+}
+
+nunacoll_result_t nuna_cuda_map_scratch(struct nuna_cuda_rank *rank,
+                                        const struct nuna_machine *machine, uint64_t bytes,
+                                        struct nuna_device *device)
+{
+    const struct nuna_exchange *exchange = rank->request.exchange;
+    for (int peer = 0; peer < exchange->nranks; peer++)
+        if (peer != exchange->rank &&
+            nuna_machine_link(machine, exchange->rank, peer).kind == NUNA_LINK_SAME_DEVICE)
+            rank->shares_gpu = true;
+
+    bool wanted =
+        machine->multicast && exchange->nranks > 1 && rank->request.settings->multicast != NUNA_OFF;
+    NUNA_TRY(map(rank, machine, bytes, wanted));
+    NUNA_TRY(nuna_cuda_check_access(rank, false));
+    device->multicast = rank->peers.multicast != 0;
+    if (device->multicast && nuna_cuda_check_access(rank, true) != NUNACOLL_SUCCESS) {
+        if (exchange->rank == 0)
+            nuna_warn("going on without multicast: %s", nuna_last_message());
+        device->multicast = false;
+    }
+    return NUNACOLL_SUCCESS;
+}
+
+void nuna_cuda_unmap_scratch(struct nuna_cuda_rank *rank)
+{
+    const struct nuna_mapper *mapper = &rank->mapper;
+    if (rank->peers.ranks[rank->args.rank])
+        mapper->unmap(mapper->context, &rank->peers);
+    if (rank->scratch.address)
+        mapper->release(mapper->context, &rank->scratch);
+    if (mapper->name)
+        mapper->close(mapper->context);
+    rank->peers = (struct nuna_mapping){0};
+    rank->scratch = (struct nuna_memory){0};
+    rank->mapper = (struct nuna_mapper){0};
+}

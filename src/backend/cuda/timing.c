@@ -1,0 +1,111 @@
+/* Times one call as a server runs it: back to back, in a graph. */
+#include "backend/cuda/rank.h"
+#include "base/clock.h"
+
+enum { CALLS_PER_GRAPH = 8, MOST_REPLAYS = 32 };
+static const double budget_seconds = 3e-3;
+
+struct trial {
+    struct nuna_memory buffer;
+    CUgraphExec graph;
+    CUevent start, stop;
+};
+
+static nunacoll_result_t capture(struct nuna_cuda_rank *rank, const struct nuna_plan *plan,
+                                 const struct nuna_call *call, CUgraphExec *executable)
+{
+    NUNA_TRY_CU(StreamBeginCapture, rank->gpu.stream, CU_STREAM_CAPTURE_MODE_RELAXED);
+    nunacoll_result_t status = NUNACOLL_SUCCESS;
+    rank->args.trace_ring = 0;
+    for (int i = 0; i < CALLS_PER_GRAPH && status == NUNACOLL_SUCCESS; i++)
+        status = nuna_cuda_enqueue(rank, plan, call, true);
+    rank->args.trace_ring = rank->trace_ring.address;
+
+    CUgraph graph = NULL;
+    CUresult ended = nuna_cu.StreamEndCapture(rank->gpu.stream, &graph);
+    if (status == NUNACOLL_SUCCESS)
+        status = nuna_driver_status(ended, "cuStreamEndCapture");
+    if (status == NUNACOLL_SUCCESS)
+        status = NUNA_CU(GraphInstantiateWithFlags, executable, graph, 0);
+    if (graph)
+        nuna_cu.GraphDestroy(graph);
+    return status;
+}
+
+static nunacoll_result_t prepare(struct nuna_cuda_rank *rank, const struct nuna_plan *plan,
+                                 struct nuna_call call, struct trial *trial)
+{
+    bool in_parts = call.collective != NUNACOLL_ALL_REDUCE;
+    size_t bytes = call.count * nuna_type_bytes(call.type) * (in_parts ? rank->args.nranks : 1);
+    struct nuna_memory buffer;
+    NUNA_TRY(rank->mapper.allocate(rank->mapper.context, 2 * bytes, &buffer));
+    trial->buffer = buffer;
+    NUNA_TRY_CU(MemsetD8Async, buffer.address, 0, bytes, rank->gpu.stream);
+    NUNA_TRY_CU(EventCreate, &trial->start, CU_EVENT_DEFAULT);
+    NUNA_TRY_CU(EventCreate, &trial->stop, CU_EVENT_DEFAULT);
+    call.send = (void *)buffer.address;
+    call.recv = (void *)(buffer.address + bytes);
+    call.stream = rank->gpu.stream;
+    return capture(rank, plan, &call, &trial->graph);
+}
+
+/* With `replays` above 0, the first replay is not timed: it absorbs the skew between ranks. */
+static nunacoll_result_t enqueue_replays(CUstream stream, const struct trial *trial, int replays)
+{
+    NUNA_TRY_CU(GraphLaunch, trial->graph, stream);
+    NUNA_TRY_CU(EventRecord, trial->start, stream);
+    for (int i = 0; i < replays; i++)
+        NUNA_TRY_CU(GraphLaunch, trial->graph, stream);
+    return NUNA_CU(EventRecord, trial->stop, stream);
+}
+
+/* The ranks agree before they wait, since kernels would spin for one that could not launch. */
+static nunacoll_result_t replay(struct nuna_cuda_rank *rank, const struct trial *trial, int replays)
+{
+    nunacoll_result_t status =
+        nuna_cuda_agree(rank, enqueue_replays(rank->gpu.stream, trial, replays));
+    if (status != NUNACOLL_SUCCESS) {
+        nuna_cuda_backend.stop(rank, NUNA_STOP_NOW);
+        nuna_cu.StreamSynchronize(rank->gpu.stream);
+        return status;
+    }
+    status = NUNA_CU(StreamSynchronize, rank->gpu.stream);
+    if (status == NUNACOLL_SUCCESS && __atomic_load_n(&rank->mailbox->fault.kind, __ATOMIC_ACQUIRE))
+        status = nuna_fail(NUNACOLL_ABORTED, "a trial call failed");
+    return nuna_cuda_agree(rank, status);
+}
+
+static nunacoll_result_t measure(struct nuna_cuda_rank *rank, const struct trial *trial, double *us)
+{
+    double begin = nuna_now();
+    NUNA_TRY(replay(rank, trial, 0));
+    double affordable = 1 + budget_seconds / (nuna_now() - begin);
+    int replays = affordable < MOST_REPLAYS ? (int)affordable : MOST_REPLAYS;
+    NUNA_TRY(nuna_exchange_broadcast(rank->request.exchange, 0, &replays, sizeof replays));
+    NUNA_TRY(replay(rank, trial, replays));
+    float ms = 0;
+    NUNA_TRY(nuna_cuda_agree(rank, NUNA_CU(EventElapsedTime, &ms, trial->start, trial->stop)));
+    *us = ms * 1e3 / (replays * CALLS_PER_GRAPH);
+    return NUNACOLL_SUCCESS;
+}
+
+nunacoll_result_t nuna_cuda_time(struct nuna_cuda_rank *rank, const struct nuna_plan *plan,
+                                 const struct nuna_call *call, double *us)
+{
+    struct trial trial = {0};
+    nunacoll_result_t status = nuna_cuda_agree(rank, prepare(rank, plan, *call, &trial));
+    if (status == NUNACOLL_SUCCESS)
+        status = measure(rank, &trial, us);
+    else
+        nuna_cu.StreamSynchronize(rank->gpu.stream); /* the buffer may still be being cleared */
+
+    if (trial.graph)
+        nuna_cu.GraphExecDestroy(trial.graph);
+    if (trial.stop)
+        nuna_cu.EventDestroy(trial.stop);
+    if (trial.start)
+        nuna_cu.EventDestroy(trial.start);
+    if (trial.buffer.address)
+        rank->mapper.release(rank->mapper.context, &trial.buffer);
+    return status;
+}
