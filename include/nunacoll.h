@@ -32,7 +32,8 @@ extern "C" {
 #define NUNACOLL_VERSION                                                                           \
     (NUNACOLL_VERSION_MAJOR * 10000 + NUNACOLL_VERSION_MINOR * 100 + NUNACOLL_VERSION_PATCH)
 
-#define NUNACOLL_MAX_RANKS 72 /* on one scale-up fabric */
+#define NUNACOLL_MAX_RANKS 72         /* on one scale-up fabric */
+#define NUNACOLL_MAX_WORLD_RANKS 1024 /* on several machines, joined through NCCL or MPI */
 
 /* ---- Types. Results below 100, data types and operators have NCCL's values. ---- */
 
@@ -155,9 +156,53 @@ NUNACOLL_API nunacoll_result_t nunacoll_comm_init_all(nunacoll_comm_t *comms, in
                                                       const nunacoll_config_t *config);
 
 /* Joins the ranks of an ncclComm_t, which must outlive the new communicator. Peers are reached
- * through NCCL's symmetric windows where it has them, else through nunacoll's own mapping. */
+ * through NCCL's symmetric windows where it has them, else through nunacoll's own mapping. Beyond
+ * one NVLink domain the communicator is hierarchical, and NCCL carries the data between domains.
+ * Call it outside any NCCL group, with no call in flight on `nccl_comm`. */
 NUNACOLL_API nunacoll_result_t nunacoll_comm_init_nccl(nunacoll_comm_t *comm, void *nccl_comm,
                                                        const nunacoll_config_t *config);
+
+/* Gives the address of one of NCCL's functions, such as "ncclAllGather", or NULL. */
+typedef void *(*nunacoll_lookup_fn)(const char *symbol, void *context);
+
+/* The same, for an NCCL that is not the process's libnccl.so.2. `lookup` is used only in this call.
+ */
+NUNACOLL_API nunacoll_result_t nunacoll_comm_init_nccl_with(nunacoll_comm_t *comm, void *nccl_comm,
+                                                            nunacoll_lookup_fn lookup,
+                                                            void *context,
+                                                            const nunacoll_config_t *config);
+
+#define NUNACOLL_MAX_TRANSFER_BYTES (1 << 30)
+
+/* One message, to or from another rank. Those between two ranks match in the order of starting. */
+typedef struct {
+    void *buffer;
+    size_t bytes;
+    int peer;
+    int sends; /* else it receives */
+} nunacoll_transfer_t;
+
+/* Carries host memory between machines; nunacoll_mpi.h makes one from MPI. No function may block.
+ * The first two return 0 on success. All run on the thread that makes the call, or in a group on a
+ * helper thread. Set `size`. */
+typedef struct {
+    size_t size;
+    void *context;
+    /* Starts up to 4 * nranks transfers. The ones before have ended. */
+    int (*start)(const nunacoll_transfer_t *transfers, int count, void *context);
+    /* Makes progress, and sets *done to 1 once all have ended. */
+    int (*test)(int *done, void *context);
+    /* Gives up on them. No receive may write afterwards, and no transfer is started again. */
+    void (*cancel)(void *context);
+    /* Called once: when init ends if the ranks share a machine or init fails, else at destroy. */
+    void (*release)(void *context);
+} nunacoll_engine_t;
+
+/* Joins through the caller's engine, which is copied. On the host back end the ranks may be on
+ * several machines, and the communicator is then hierarchical. */
+NUNACOLL_API nunacoll_result_t nunacoll_comm_init_engine(nunacoll_comm_t *comm, int nranks,
+                                                         int rank, const nunacoll_engine_t *engine,
+                                                         const nunacoll_config_t *config);
 
 #define NUNACOLL_SPLIT_NO_COLOR (-1)
 
@@ -183,7 +228,7 @@ typedef struct {
     nunacoll_backend_t backend;
     int device;              /* -1 on the host back end */
     const char *device_name; /* the GPU's or CPU's model */
-    const char *mapping;     /* how peers are reached: "memfd", "vmm" or "nccl-window" */
+    const char *mapping;     /* to peers: "memfd", "vmm", "nccl-window", "hierarchical" */
     size_t scratch_bytes;
     int multicast; /* these three: 1 if in use */
     int placement;
@@ -198,7 +243,7 @@ NUNACOLL_API nunacoll_result_t nunacoll_comm_get_info(nunacoll_comm_t comm,
 /* Set `size` before the call. */
 typedef struct {
     size_t size;
-    const char *algorithm; /* static; a name that NUNACOLL_ALGO accepts */
+    const char *algorithm; /* static; a name that NUNACOLL_ALGO accepts, or "hierarchical" */
     int roles;             /* threadblocks that move data */
     double modelled_us;
 } nunacoll_choice_t;

@@ -24,7 +24,7 @@ nunacoll_result_t nuna_exchange_broadcast(const struct nuna_exchange *exchange, 
 static nunacoll_result_t find_failure(const struct nuna_exchange *exchange, int32_t status,
                                       const char *message, nunacoll_result_t *verdict)
 {
-    int32_t statuses[NUNACOLL_MAX_RANKS] = {0};
+    int32_t statuses[NUNACOLL_MAX_WORLD_RANKS] = {0};
     NUNA_TRY(exchange->all_gather(exchange->context, &status, statuses, sizeof status));
     for (int rank = 0; rank < exchange->nranks; rank++) {
         if (statuses[rank] == NUNACOLL_SUCCESS)

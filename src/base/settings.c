@@ -73,6 +73,8 @@ static const struct setting table[] = {
      .shared = true, .help = "Lets one store reach all GPUs, where the switch can do that."},
     {FIELD(MACHINE, machine, PATH), .initial = "",
      .help = "A machine file or preset to trust in place of the probe. Rank 0's serves all ranks."},
+    {FIELD(HOST_ID, host_id, COUNT), .most = UINT32_MAX, .initial = "0",
+     .help = "Ranks with different values count as being on different machines."},
     {FIELD(FAST_MATH, fast_math, FLAG), .initial = "off", .shared = true,
      .help = "Allows methods that do not sum in rank order, such as in-switch reduction."},
     {FIELD(INVARIANT, invariant, FLAG), .initial = "off", .shared = true,

@@ -238,7 +238,7 @@ static nunacoll_result_t query(const struct nunacoll_comm *comm, struct nuna_cal
     if (plan->algorithm == NUNA_ALGO_AUTO)
         return nuna_fail(NUNACOLL_UNSUPPORTED, "such a call of %s cannot run: %s",
                          nuna_collective_name(call->collective), plan->refusal);
-    choice->algorithm = nuna_algorithm_name(plan->algorithm);
+    choice->algorithm = comm->domain ? "hierarchical" : nuna_algorithm_name(plan->algorithm);
     choice->roles = (int)plan->role_count;
     choice->modelled_us = plan->modelled_us;
     return NUNACOLL_SUCCESS;

@@ -115,18 +115,19 @@ static nunacoll_result_t fill_info(const struct nunacoll_comm *comm, nunacoll_co
     if (info->size < sizeof *info)
         return nuna_fail(NUNACOLL_INVALID_ARGUMENT, "info->size is %zu: set it to sizeof *info",
                          info->size);
+    const struct nunacoll_comm *near = comm->domain ? comm->domain : comm;
     *info = (nunacoll_comm_info_t){
         .size = info->size,
         .rank = comm->rank,
         .nranks = comm->nranks,
         .backend = comm->backend->kind,
         .device = comm->settings.device,
-        .device_name = comm->machine->devices[comm->rank].name,
+        .device_name = near->machine->devices[near->rank].name,
         .mapping = comm->mapping,
         .scratch_bytes = comm->schedule->scratch_bytes,
-        .multicast = comm->machine->multicast && comm->settings.multicast != NUNA_OFF,
-        .placement = comm->schedule->placed,
-        .routing = comm->schedule->routed,
+        .multicast = near->machine->multicast && comm->settings.multicast != NUNA_OFF,
+        .placement = near->schedule->placed,
+        .routing = near->schedule->routed,
     };
     memcpy(info->calls, comm->calls, sizeof comm->calls);
     return NUNACOLL_SUCCESS;

@@ -41,6 +41,10 @@ struct nunacoll_comm {
     struct nuna_schedule *schedules[NUNA_AWARENESS_WAYS]; /* owned; after init, only `schedule` */
     const char *mapping;
 
+    /* NULL unless the communicator is hierarchical: this rank's domain, and a look at its parts. */
+    const struct nunacoll_comm *domain;
+    nunacoll_result_t (*check_parts)(void *state);
+
     struct nuna_allocation *allocations;
     struct nunacoll_window windows[NUNA_MAX_WINDOWS]; /* by id - 1; an id of 0 marks a free one */
 

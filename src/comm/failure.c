@@ -40,6 +40,10 @@ nunacoll_result_t nuna_comm_check(struct nunacoll_comm *comm)
 {
     if (comm->failure != NUNACOLL_SUCCESS)
         return nuna_fail(comm->failure, "%s", comm->failure_message);
+    if (comm->check_parts) {
+        nunacoll_result_t status = comm->check_parts(comm->state);
+        return status == NUNACOLL_SUCCESS ? status : end(comm, status, NUNA_FAILED);
+    }
     uint32_t kind = __atomic_load_n(&comm->fault->kind, __ATOMIC_ACQUIRE);
     if (kind == NUNA_FAULT_NONE)
         return NUNACOLL_SUCCESS;

@@ -96,14 +96,14 @@ static nunacoll_result_t run_id_init(struct nuna_step *step)
 
 static const struct nuna_step id_step = {sizeof(struct id_init), run_id_init, .blocks = true};
 
-static nunacoll_result_t check_place(nunacoll_comm_t *comm, int nranks, int rank)
+nunacoll_result_t nuna_check_place(nunacoll_comm_t *comm, int nranks, int rank, int most_ranks)
 {
     if (!comm)
         return nuna_fail(NUNACOLL_INVALID_ARGUMENT, "comm is NULL");
     *comm = NULL;
-    if (nranks < 1 || nranks > NUNACOLL_MAX_RANKS)
+    if (nranks < 1 || nranks > most_ranks)
         return nuna_fail(NUNACOLL_INVALID_ARGUMENT, "nranks is %d, but must be from 1 to %d",
-                         nranks, NUNACOLL_MAX_RANKS);
+                         nranks, most_ranks);
     if (rank < 0 || rank >= nranks)
         return nuna_fail(NUNACOLL_INVALID_ARGUMENT, "rank is %d, but must be from 0 to %d", rank,
                          nranks - 1);
@@ -115,7 +115,7 @@ nunacoll_result_t nunacoll_comm_init_rank(nunacoll_comm_t *comm, int nranks,
                                           const nunacoll_config_t *config)
 {
     struct id_init init = {.step = id_step, .comm = comm, .nranks = nranks, .rank = rank};
-    nunacoll_result_t status = check_place(comm, nranks, rank);
+    nunacoll_result_t status = nuna_check_place(comm, nranks, rank, NUNACOLL_MAX_RANKS);
     if (status == NUNACOLL_SUCCESS)
         status = nuna_id_read(&id, &init.id);
     if (status != NUNACOLL_SUCCESS)
@@ -129,7 +129,7 @@ static nunacoll_result_t prepare_all(struct id_init *init, nunacoll_comm_t *comm
 {
     if (!comms)
         return nuna_fail(NUNACOLL_INVALID_ARGUMENT, "comms is NULL");
-    NUNA_TRY(check_place(comms, init->nranks, 0));
+    NUNA_TRY(nuna_check_place(comms, init->nranks, 0, NUNACOLL_MAX_RANKS));
     memset(comms, 0, init->nranks * sizeof *comms);
     NUNA_TRY(decide(&init->intent, config));
     bool on_gpus = init->intent.backend->kind == NUNACOLL_BACKEND_CUDA;
@@ -168,10 +168,10 @@ struct introduction {
 };
 
 /* Collective. Gives *nearby, and if that is true an id that all the ranks hold. */
-static nunacoll_result_t introduce(const struct nuna_exchange *exchange, struct nuna_id *id,
-                                   bool *nearby)
+static nunacoll_result_t introduce(const struct nuna_exchange *exchange, uint64_t machine,
+                                   struct nuna_id *id, bool *nearby)
 {
-    struct introduction mine = {NUNACOLL_VERSION, exchange->rank, nuna_scope(), {""}};
+    struct introduction mine = {NUNACOLL_VERSION, exchange->rank, machine, {""}};
     struct introduction all[NUNACOLL_MAX_RANKS] = {0};
     NUNA_TRY(nuna_exchange_agree(exchange, nunacoll_get_unique_id(&mine.id)));
     NUNA_TRY(exchange->all_gather(exchange->context, &mine, all, sizeof mine));
@@ -190,7 +190,7 @@ static nunacoll_result_t connect_over(struct nunacoll_comm *made)
 {
     struct nuna_id id;
     bool nearby;
-    NUNA_TRY(introduce(&made->origin.exchange, &id, &nearby));
+    NUNA_TRY(introduce(&made->origin.exchange, nuna_machine_label(&made->settings), &id, &nearby));
     if (nearby)
         return nuna_channel_join(&made->channel, &id);
     if (!made->origin.lasting)
@@ -201,77 +201,63 @@ static nunacoll_result_t connect_over(struct nunacoll_comm *made)
     return NUNACOLL_SUCCESS;
 }
 
-struct origin_init {
-    struct nuna_step step;
-    nunacoll_comm_t *comm;
-    struct nuna_origin origin;
-    struct nuna_intent intent;
-    nunacoll_all_gather_fn callback; /* if the origin is the caller's own */
-    void *callback_context;
-};
-
-static void release_origin(struct nuna_step *step)
+nunacoll_result_t nuna_comm_join_over(nunacoll_comm_t *comm, const struct nuna_origin *origin,
+                                      const struct nuna_intent *intent)
 {
-    const struct nuna_origin *origin = &((struct origin_init *)step)->origin;
-    if (origin->release)
-        origin->release(origin->exchange.context);
-}
-
-static nunacoll_result_t run_origin_init(struct nuna_step *step)
-{
-    struct origin_init *init = (struct origin_init *)step;
-    struct nuna_exchange *exchange = &init->origin.exchange;
-    if (init->callback)
-        exchange->context = init;
+    const struct nuna_exchange *exchange = &origin->exchange;
     struct nunacoll_comm *made;
-    nunacoll_result_t status = create(&init->intent, exchange->rank, exchange->nranks, &made);
+    nunacoll_result_t status = create(intent, exchange->rank, exchange->nranks, &made);
     if (status != NUNACOLL_SUCCESS) {
         status = nuna_exchange_agree(exchange, status);
-        release_origin(step);
+        if (origin->release)
+            origin->release(exchange->context);
         return status;
     }
-    made->origin = init->origin;
-    return finish(made, connect_over(made), init->comm);
+    made->origin = *origin;
+    return finish(made, connect_over(made), comm);
 }
 
-static nunacoll_result_t submit_origin_init(struct origin_init *init,
-                                            const nunacoll_config_t *config)
-{
-    init->step = (struct nuna_step){sizeof *init, run_origin_init, release_origin, NULL, true};
-    const struct nuna_exchange *exchange = &init->origin.exchange;
-    nunacoll_result_t status = check_place(init->comm, exchange->nranks, exchange->rank);
-    if (status != NUNACOLL_SUCCESS) {
-        release_origin(&init->step);
-        return nuna_group_refuse(NULL, status);
-    }
-    nuna_intent_make(&init->intent, config);
-    return nuna_group_submit(&init->step);
-}
-
-nunacoll_result_t nuna_comm_init_over(nunacoll_comm_t *comm, const struct nuna_origin *origin,
-                                      const nunacoll_config_t *config)
-{
-    return submit_origin_init(&(struct origin_init){.comm = comm, .origin = *origin}, config);
-}
+struct callback_init {
+    struct nuna_step step;
+    nunacoll_comm_t *comm;
+    int nranks, rank;
+    nunacoll_all_gather_fn callback;
+    void *context;
+    struct nuna_intent intent;
+};
 
 static nunacoll_result_t gather_by_callback(void *context, const void *mine, void *all,
                                             size_t bytes)
 {
-    const struct origin_init *init = context;
-    int code = init->callback(mine, all, bytes, init->callback_context);
+    const struct callback_init *init = context;
+    int code = init->callback(mine, all, bytes, init->context);
     return code == 0 ? NUNACOLL_SUCCESS
                      : nuna_fail(NUNACOLL_SYSTEM_ERROR, "all_gather returned %d", code);
+}
+
+static nunacoll_result_t run_callback_init(struct nuna_step *step)
+{
+    struct callback_init *init = (struct callback_init *)step;
+    struct nuna_origin origin = {
+        .exchange = {init->rank, init->nranks, init, gather_by_callback, NULL}};
+    return nuna_comm_join_over(init->comm, &origin, &init->intent);
 }
 
 nunacoll_result_t nunacoll_comm_init_callback(nunacoll_comm_t *comm, int nranks, int rank,
                                               nunacoll_all_gather_fn all_gather, void *context,
                                               const nunacoll_config_t *config)
 {
-    if (!all_gather)
-        return nuna_group_refuse(NULL, nuna_fail(NUNACOLL_INVALID_ARGUMENT, "all_gather is NULL"));
-    struct origin_init init = {.comm = comm,
-                               .origin.exchange = {rank, nranks, NULL, gather_by_callback, NULL},
-                               .callback = all_gather,
-                               .callback_context = context};
-    return submit_origin_init(&init, config);
+    nunacoll_result_t status = all_gather
+                                   ? nuna_check_place(comm, nranks, rank, NUNACOLL_MAX_RANKS)
+                                   : nuna_fail(NUNACOLL_INVALID_ARGUMENT, "all_gather is NULL");
+    if (status != NUNACOLL_SUCCESS)
+        return nuna_group_refuse(NULL, status);
+    struct callback_init init = {.step = {sizeof init, run_callback_init, .blocks = true},
+                                 .comm = comm,
+                                 .nranks = nranks,
+                                 .rank = rank,
+                                 .callback = all_gather,
+                                 .context = context};
+    nuna_intent_make(&init.intent, config);
+    return nuna_group_submit(&init.step);
 }

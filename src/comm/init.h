@@ -20,4 +20,17 @@ void nuna_intent_make(struct nuna_intent *intent, const nunacoll_config_t *confi
 nunacoll_result_t nuna_comm_join(nunacoll_comm_t *comm, int nranks, int rank,
                                  const struct nuna_id *id, const struct nuna_intent *intent);
 
+/* The same, over an origin, which it releases on failure. */
+nunacoll_result_t nuna_comm_join_over(nunacoll_comm_t *comm, const struct nuna_origin *origin,
+                                      const struct nuna_intent *intent);
+
+/* Checks the arguments that every init has, and clears *comm. */
+nunacoll_result_t nuna_check_place(nunacoll_comm_t *comm, int nranks, int rank, int most_ranks);
+
+/* Equal for ranks that count as being on one machine. */
+static inline uint64_t nuna_machine_label(const struct nuna_settings *settings)
+{
+    return nuna_scope() + (settings->host_id << 32);
+}
+
 #endif

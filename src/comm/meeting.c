@@ -9,6 +9,11 @@ nunacoll_result_t nuna_comm_meet(struct nunacoll_comm *comm, const struct nuna_p
                                  struct nuna_proposal all[NUNACOLL_MAX_RANKS])
 {
     NUNA_TRY(nuna_comm_check(comm));
+    if (comm->domain)
+        return nuna_fail(
+            NUNACOLL_UNSUPPORTED,
+            "%s cannot span domains: split the NCCL or MPI communicator, and init from that",
+            name_of(mine->purpose));
     NUNA_TRY(comm->exchange->all_gather(comm->exchange->context, mine, all, sizeof *mine));
     for (int rank = 1; rank < comm->nranks; rank++)
         if (all[rank].purpose != all[0].purpose)

@@ -1,4 +1,4 @@
-/* Makes a communicator over somebody else's exchange: a callback's, MPI's or NCCL's. */
+/* Somebody else's exchange, over which a communicator is made: a callback's, MPI's or NCCL's. */
 #ifndef NUNA_COMM_ORIGIN_H
 #define NUNA_COMM_ORIGIN_H
 
@@ -13,9 +13,5 @@ struct nuna_origin {
     /* NULL, or called once with exchange.context: when init fails, or after the back end closes. */
     void (*release)(void *context);
 };
-
-/* Like any init: collective, and only noted inside a group. Copies `origin`. */
-nunacoll_result_t nuna_comm_init_over(nunacoll_comm_t *comm, const struct nuna_origin *origin,
-                                      const nunacoll_config_t *config);
 
 #endif

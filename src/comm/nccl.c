@@ -1,0 +1,118 @@
+/* Makes a communicator from NCCL's. */
+#include "backend/cuda/nccl_bridge.h"
+#include "comm/group.h"
+#include "comm/hierarchy.h"
+
+static nunacoll_result_t join_over(struct nuna_nccl_link *link, const struct nuna_intent *intent,
+                                   nunacoll_comm_t *comm)
+{
+    struct nuna_origin origin = {.exchange = link->exchange,
+                                 .lasting = true,
+                                 .nccl = &link->nccl,
+                                 .release = nuna_nccl_link_release};
+    return nuna_comm_join_over(comm, &origin, intent);
+}
+
+/* Windows span a whole NCCL communicator or none of it, so each of several domains gets its own. */
+static nunacoll_result_t join_domain(void *context, const struct nuna_domains *domains,
+                                     const struct nuna_intent *intent, nunacoll_comm_t *comm)
+{
+    struct nuna_nccl_link *world = context, *link = NULL;
+    if (domains->count == 1) {
+        world->holders++;
+        return join_over(world, intent, comm);
+    }
+    struct nuna_nccl_source child;
+    nunacoll_result_t status =
+        nuna_nccl_split(&world->nccl, domains->of_rank[world->nccl.rank], &child);
+    if (status == NUNACOLL_SUCCESS)
+        status = nuna_nccl_link_open(&child, true, &link);
+    status = nuna_exchange_agree(&world->exchange, status);
+    if (status == NUNACOLL_SUCCESS && link)
+        return join_over(link, intent, comm);
+    if (link)
+        nuna_nccl_link_release(link);
+    return status;
+}
+
+static nunacoll_result_t open_bridge(void *context, const struct nuna_settings *settings,
+                                     const struct nuna_bridge_request *request,
+                                     struct nuna_bridge *bridge)
+{
+    (void)settings;
+    return nuna_nccl_bridge_open(context, request, bridge);
+}
+
+struct nccl_init {
+    struct nuna_step step;
+    nunacoll_comm_t *comm;
+    struct nuna_nccl_source nccl;
+    struct nuna_intent intent;
+};
+
+static nunacoll_result_t run_init(struct nuna_step *step)
+{
+    const struct nccl_init *init = (struct nccl_init *)step;
+    const struct nuna_nccl_source *nccl = &init->nccl;
+    struct nuna_nccl_link *link;
+    NUNA_TRY(nuna_nccl_link_open(nccl, false, &link));
+    struct nuna_gpu_scope scope;
+    nunacoll_result_t status = nuna_gpu_enter(&link->gpu, &scope);
+    if (status == NUNACOLL_SUCCESS) {
+        int team = nccl->TeamLsa ? nccl->TeamLsa(nccl->comm).nranks : 1;
+        struct nuna_world world = {&link->exchange, team > 1 ? team : 1, link, join_domain,
+                                   open_bridge};
+        status = nuna_world_join(init->comm, &world, &init->intent);
+        nuna_gpu_leave(&scope);
+    }
+    nuna_nccl_link_release(link);
+    return status;
+}
+
+/* NCCL has chosen the back end and the device. A config that differs fails with all the ranks. */
+static void decide(struct nccl_init *init, const nunacoll_config_t *config)
+{
+    struct nuna_intent *intent = &init->intent;
+    nuna_intent_make(intent, config);
+    init->nccl.timeout_seconds = intent->settings.timeout_seconds;
+    if (intent->status != NUNACOLL_SUCCESS)
+        return;
+    if (intent->backend->kind != NUNACOLL_BACKEND_CUDA)
+        intent->status = nuna_fail(NUNACOLL_INVALID_ARGUMENT,
+                                   "the back end is set to host, but NCCL's ranks are GPUs");
+    else if (config && config->device != -1 && config->device != init->nccl.device)
+        intent->status = nuna_fail(NUNACOLL_INVALID_ARGUMENT,
+                                   "config->device is %d, but nccl_comm is on device %d",
+                                   config->device, init->nccl.device);
+    snprintf(intent->message, sizeof intent->message, "%s", nuna_last_message());
+    intent->settings.device = init->nccl.device;
+}
+
+static nunacoll_result_t prepare(struct nccl_init *init, void *nccl_comm, nunacoll_lookup_fn lookup,
+                                 void *context)
+{
+    NUNA_TRY(nuna_world_check(init->comm, 1, 0));
+    if (!nccl_comm)
+        return nuna_fail(NUNACOLL_INVALID_ARGUMENT, "nccl_comm is NULL");
+    NUNA_TRY(nuna_nccl_find(&init->nccl, nccl_comm, lookup, context));
+    NUNA_TRY(nuna_world_check(init->comm, init->nccl.nranks, init->nccl.rank));
+    return nuna_driver_load();
+}
+
+nunacoll_result_t nunacoll_comm_init_nccl_with(nunacoll_comm_t *comm, void *nccl_comm,
+                                               nunacoll_lookup_fn lookup, void *context,
+                                               const nunacoll_config_t *config)
+{
+    struct nccl_init init = {.step = {sizeof init, run_init, NULL, NULL, true}, .comm = comm};
+    nunacoll_result_t status = prepare(&init, nccl_comm, lookup, context);
+    if (status != NUNACOLL_SUCCESS)
+        return nuna_group_refuse(NULL, status);
+    decide(&init, config);
+    return nuna_group_submit(&init.step);
+}
+
+nunacoll_result_t nunacoll_comm_init_nccl(nunacoll_comm_t *comm, void *nccl_comm,
+                                          const nunacoll_config_t *config)
+{
+    return nunacoll_comm_init_nccl_with(comm, nccl_comm, NULL, NULL, config);
+}

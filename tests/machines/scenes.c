@@ -1,0 +1,207 @@
+#include "tests/machines/scenes.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tests/support/rig_device.h"
+
+enum { ROOM = 256 << 10 };
+
+nunacoll_result_t scene_enter(struct rig_rank *rank)
+{
+    const struct scene *scene = rank->context;
+    char settings[256];
+    snprintf(settings, sizeof settings, "HOST_ID=%d,INVARIANT=%d,PLACEMENT=off,ROUTING=off%s%s",
+             scene->machines[rank->rank], scene->invariant, scene->settings ? "," : "",
+             scene->settings ? scene->settings : "");
+    nunacoll_config_t config = rank->config;
+    config.settings = settings;
+    if (scene->timeout_seconds > 0)
+        config.timeout_seconds = scene->timeout_seconds;
+    return scene_join(rank, &config);
+}
+
+static void open_scene(struct exercise *exercise, struct rig_rank *rank)
+{
+    const struct scene *scene = rank->context;
+    const char *domains = scene->domains ? scene->domains : scene->machines;
+    exercise_open(exercise, rank, scene->invariant ? NULL : domains, ROOM);
+    RIG_OK(rank, scene_enter(rank));
+    nunacoll_comm_info_t info = {.size = sizeof info};
+    RIG_OK(rank, nunacoll_comm_get_info(rank->comm, &info));
+    bool several = strspn(domains, (char[]){domains[0], '\0'}) < (size_t)rank->nranks;
+    RIG_CHECK(rank, (strcmp(info.mapping, "hierarchical") == 0) == several, "the mapping is %s",
+              info.mapping);
+    RIG_CHECK(rank, info.rank == rank->rank && info.nranks == rank->nranks, "this is rank %d of %d",
+              info.rank, info.nranks);
+}
+
+/* With SLOT_BYTES=256 the last two counts take several chunks, and two hops. */
+void scene_collectives(struct rig_rank *rank)
+{
+    static const size_t counts[] = {1, 37, 128, 333};
+    struct exercise exercise;
+    open_scene(&exercise, rank);
+    for (size_t i = 0; i < sizeof counts / sizeof *counts; i++)
+        exercise_collectives(&exercise, counts[i]);
+    exercise_close(&exercise);
+}
+
+void scene_reductions(struct rig_rank *rank)
+{
+    struct exercise exercise;
+    open_scene(&exercise, rank);
+    exercise_reductions(&exercise, 21);
+    if (!rig_platform()->emulated)
+        exercise_reductions(&exercise, 300);
+    exercise_close(&exercise);
+}
+
+void scene_fused(struct rig_rank *rank)
+{
+    struct exercise exercise;
+    open_scene(&exercise, rank);
+    exercise_fused(&exercise, 1, 2880, NUNACOLL_QUANT_NONE);
+    exercise_fused(&exercise, 7, 256, NUNACOLL_QUANT_FP8_PER_TOKEN);
+    exercise_close(&exercise);
+}
+
+void scene_graph_and_streams(struct rig_rank *rank)
+{
+    struct exercise exercise;
+    open_scene(&exercise, rank);
+    struct exercise_call call = {
+        .collective = NUNACOLL_ALL_REDUCE, .count = 301, .type = NUNACOLL_FLOAT32};
+    exercise_fill(&exercise, &call);
+    struct rig_graph *graph = rig_graph_capture(rank, exercise_launch, &call);
+    for (int replay = 0; replay < 3; replay++) {
+        exercise_fill(&exercise, &call);
+        rig_graph_replay(rank, graph);
+        exercise_check(&call);
+        exercise_one(&exercise, (struct exercise_call){.collective = NUNACOLL_ALL_GATHER,
+                                                       .count = 9,
+                                                       .type = NUNACOLL_INT8});
+    }
+    rig_graph_free(rank, graph);
+
+    /* The barrier uses the same staging memory, and must wait for the delayed call. */
+    exercise_fill(&exercise, &call);
+    rig_delay(rank, rank->rank % 2 * 20000, rank->stream);
+    exercise_launch(rank, &call);
+    RIG_OK(rank, nunacoll_barrier(rank->comm, rank->other_stream));
+    exercise_check(&call);
+    exercise_close(&exercise);
+}
+
+static void expect_refusal(struct rig_rank *rank, nunacoll_result_t status)
+{
+    RIG_CHECK(rank,
+              status == NUNACOLL_UNSUPPORTED &&
+                  strstr(nunacoll_last_error(rank->comm), "cannot span domains"),
+              "got %d: %s", status, nunacoll_last_error(rank->comm));
+}
+
+void scene_refusals(struct rig_rank *rank)
+{
+    struct exercise exercise;
+    open_scene(&exercise, rank);
+    void *memory;
+    nunacoll_window_t window;
+    nunacoll_comm_t child;
+    nunacoll_choice_t choice = {.size = sizeof choice};
+    RIG_OK(rank, nunacoll_mem_alloc(&memory, 4096, rank->comm));
+    expect_refusal(rank, nunacoll_window_register(rank->comm, memory, 4096, &window));
+    expect_refusal(rank, nunacoll_comm_split(rank->comm, 0, 0, &child, NULL));
+    RIG_OK(rank, nunacoll_comm_query(rank->comm, NUNACOLL_ALL_REDUCE, 8, NUNACOLL_FLOAT32,
+                                     NUNACOLL_SUM, 0, &choice));
+    RIG_CHECK(rank, strcmp(choice.algorithm, "hierarchical") == 0, "it chose %s", choice.algorithm);
+    exercise_collectives(&exercise, 5);
+    exercise_close(&exercise);
+}
+
+void scene_expect(struct rig_rank *rank, nunacoll_result_t status, nunacoll_result_t wanted,
+                  const char *words)
+{
+    if (status == NUNACOLL_SUCCESS) {
+        rank->seat->device->sync(rank);
+        RIG_OK(rank, nunacoll_comm_get_async_error(rank->comm, &status));
+    }
+    const char *message = nunacoll_last_error(rank->comm);
+    RIG_CHECK(rank, status == wanted && strstr(message, words), "got %d (%s), not %d (%s)", status,
+              message, wanted, words);
+}
+
+static void close_after_failure(struct exercise *exercise)
+{
+    struct rig_rank *rank = exercise->rank;
+    rank->seat->device->sync(rank);
+    rig_barrier(rank);
+    RIG_OK(rank, nunacoll_comm_destroy(rank->comm));
+    rank->comm = NULL;
+    exercise_close(exercise);
+}
+
+static nunacoll_result_t reduce_four(const struct exercise *exercise, nunacoll_op_t op)
+{
+    const struct rig_rank *rank = exercise->rank;
+    return nunacoll_all_reduce(exercise->buffers[0], exercise->buffers[1], 4, NUNACOLL_INT32, op,
+                               rank->comm, rank->stream);
+}
+
+/* Each domain agrees within itself, and the messages have the right size. A rank may hear of the
+ * failure from its neighbour first. */
+void scene_domains_disagree(struct rig_rank *rank)
+{
+    struct exercise exercise;
+    open_scene(&exercise, rank);
+    nunacoll_result_t status = reduce_four(&exercise, rank->rank < 2 ? NUNACOLL_SUM : NUNACOLL_MAX);
+    rank->seat->device->sync(rank);
+    if (status == NUNACOLL_SUCCESS)
+        RIG_OK(rank, nunacoll_comm_get_async_error(rank->comm, &status));
+    const char *message = nunacoll_last_error(rank->comm);
+    bool explains = strstr(message, "(sum)") && strstr(message, "(max)");
+    RIG_CHECK(rank, status != NUNACOLL_SUCCESS && (explains || strstr(message, "another domain")),
+              "got %d: %s", status, message);
+    close_after_failure(&exercise);
+}
+
+void scene_domain_is_late(struct rig_rank *rank)
+{
+    struct exercise exercise;
+    open_scene(&exercise, rank);
+    if (rank->rank < 2) {
+        nunacoll_result_t status = reduce_four(&exercise, NUNACOLL_SUM);
+        rank->seat->device->sync(rank);
+        RIG_OK(rank, nunacoll_comm_get_async_error(rank->comm, &status));
+        RIG_CHECK(rank,
+                  status != NUNACOLL_SUCCESS && strstr(nunacoll_last_error(rank->comm), "waited"),
+                  "got %d: %s", status, nunacoll_last_error(rank->comm));
+    }
+    close_after_failure(&exercise);
+}
+
+static void *abort_soon(void *comm)
+{
+    usleep(200000);
+    nunacoll_comm_abort(comm);
+    return NULL;
+}
+
+/* The other domain never comes. Rank 0's abort ends its neighbour's wait too. */
+void scene_abort(struct rig_rank *rank)
+{
+    struct exercise exercise;
+    open_scene(&exercise, rank);
+    if (rank->rank == 0) {
+        pthread_t thread;
+        RIG_CHECK(rank, pthread_create(&thread, NULL, abort_soon, rank->comm) == 0, "no thread");
+        scene_expect(rank, reduce_four(&exercise, NUNACOLL_SUM), NUNACOLL_ABORTED,
+                     "rank 0 aborted");
+        pthread_join(thread, NULL);
+    } else if (rank->rank == 1) {
+        scene_expect(rank, reduce_four(&exercise, NUNACOLL_SUM), NUNACOLL_REMOTE_ERROR, "rank 0");
+    }
+    close_after_failure(&exercise);
+}

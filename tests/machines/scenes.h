@@ -1,0 +1,37 @@
+/* What is tested of hierarchical communicators, whatever engine joins them. */
+#ifndef NUNA_TEST_SCENES_H
+#define NUNA_TEST_SCENES_H
+
+#include "tests/machines/exercise.h"
+
+struct scene {
+    const char *machines; /* a letter for each rank */
+    const char *domains;  /* the same, where they are not the machines */
+    const char *settings;
+    bool invariant;
+    double timeout_seconds;
+    enum rig_mode mode;
+    void *engine;
+};
+
+/* Each test program has its own. Makes rank->comm, and may fail. */
+nunacoll_result_t scene_join(struct rig_rank *rank, const nunacoll_config_t *config);
+
+/* Gives the rank its machine and the scene's settings, and joins. rank->context is the scene. */
+nunacoll_result_t scene_enter(struct rig_rank *rank);
+
+/* The call, or failing that the communicator once the stream has drained, must end in `wanted`. */
+void scene_expect(struct rig_rank *rank, nunacoll_result_t status, nunacoll_result_t wanted,
+                  const char *words);
+
+/* Bodies for the rig. */
+void scene_collectives(struct rig_rank *rank);
+void scene_reductions(struct rig_rank *rank);
+void scene_fused(struct rig_rank *rank);
+void scene_graph_and_streams(struct rig_rank *rank);
+void scene_refusals(struct rig_rank *rank);
+void scene_domains_disagree(struct rig_rank *rank); /* these three need "aabb" */
+void scene_domain_is_late(struct rig_rank *rank);
+void scene_abort(struct rig_rank *rank);
+
+#endif

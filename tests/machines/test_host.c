@@ -1,0 +1,246 @@
+/* Hierarchical communicators on the host back end, over an engine of the test's own. */
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "comm/hierarchy_domains.h"
+#include "tests/machines/rings.h"
+#include "tests/machines/scenes.h"
+#include "tests/support/harness.h"
+
+nunacoll_result_t scene_join(struct rig_rank *rank, const nunacoll_config_t *config)
+{
+    nunacoll_engine_t engine =
+        rings_engine(((const struct scene *)rank->context)->engine, rank->rank);
+    return nunacoll_comm_init_engine(&rank->comm, rank->nranks, rank->rank, &engine, config);
+}
+
+static void play(struct scene scene, rig_body body)
+{
+    int nranks = (int)strlen(scene.machines);
+    scene.engine = rings_make(nranks);
+    rig_run(
+        &(struct rig_options){
+            .nranks = nranks, .mode = scene.mode, .context = &scene, .without_comm = true},
+        body);
+    rings_free(scene.engine);
+}
+
+static void any_layout_of_ranks_works(void **state)
+{
+    (void)state;
+    static const char *const layouts[] = {"aaa",     "ab",    "aabb",   "aaabb",
+                                          "abbbbcc", "ababa", "abcbbca"};
+    for (size_t i = 0; i < sizeof layouts / sizeof *layouts; i++)
+        for (int invariant = 0; invariant < 2; invariant++)
+            play((struct scene){layouts[i], .settings = "SLOT_BYTES=256", .invariant = invariant,
+                                .mode = (i + invariant) % RIG_MODES},
+                 scene_collectives);
+}
+
+static void every_type_and_operator_reduces(void **state)
+{
+    (void)state;
+    play((struct scene){"aabbb", .settings = "SLOT_BYTES=256"}, scene_reductions);
+}
+
+static void invariant_gives_the_bits_of_one_machine(void **state)
+{
+    (void)state;
+    play((struct scene){"abbaa", .settings = "SLOT_BYTES=256", .invariant = true},
+         scene_reductions);
+}
+
+static void the_fused_call_works(void **state)
+{
+    (void)state;
+    play((struct scene){"aaab", .settings = "SLOT_BYTES=256"}, scene_fused);
+    play((struct scene){"aabb", .invariant = true}, scene_fused);
+}
+
+static void count_traffic(struct rig_rank *rank)
+{
+    enum { COUNT = 5 << 18 }; /* past the staging memory */
+    const struct scene *scene = rank->context;
+    struct exercise exercise;
+    exercise_open(&exercise, rank, scene->machines, (COUNT + 8) * sizeof(float));
+    RIG_OK(rank, scene_enter(rank));
+    int neighbour = rank->rank ^ 1, counterpart = rank->rank ^ 2;
+    uint64_t near = rings_traffic(scene->engine, rank->rank, neighbour);
+    uint64_t far = rings_traffic(scene->engine, rank->rank, counterpart);
+    exercise_one(&exercise, (struct exercise_call){.collective = NUNACOLL_ALL_REDUCE,
+                                                   .count = COUNT,
+                                                   .type = NUNACOLL_INT32});
+    RIG_CHECK(rank, rings_traffic(scene->engine, rank->rank, neighbour) == near,
+              "the engine was used within a domain");
+    double share = (double)(rings_traffic(scene->engine, rank->rank, counterpart) - far) /
+                   (COUNT * sizeof(float));
+    RIG_CHECK(rank, share >= 0.5 && share < 0.501, "%g of the message crossed", share);
+    exercise_close(&exercise);
+}
+
+static void each_rank_carries_only_its_share_between_machines(void **state)
+{
+    (void)state;
+    play((struct scene){.machines = "aabb"}, count_traffic);
+}
+
+static void windows_and_splits_are_refused(void **state)
+{
+    (void)state;
+    play((struct scene){.machines = "aab"}, scene_refusals);
+}
+
+static void domains_that_disagree_fail(void **state)
+{
+    (void)state;
+    play((struct scene){.machines = "aabb"}, scene_domains_disagree);
+}
+
+static void a_late_domain_times_out(void **state)
+{
+    (void)state;
+    play((struct scene){"aabb", .timeout_seconds = 3}, scene_domain_is_late);
+}
+
+static void an_abort_ends_the_wait_for_another_domain(void **state)
+{
+    (void)state;
+    play((struct scene){.machines = "aabb"}, scene_abort);
+}
+
+static void differ_in_a_setting(struct rig_rank *rank)
+{
+    struct scene scene = *(const struct scene *)rank->context;
+    scene.invariant = rank->rank >= 2;
+    rank->context = &scene;
+    nunacoll_result_t status = scene_enter(rank);
+    RIG_CHECK(rank, status != NUNACOLL_SUCCESS && strstr(nunacoll_last_error(NULL), "INVARIANT"),
+              "got %d: %s", status, nunacoll_last_error(NULL));
+}
+
+static void domains_must_share_their_settings(void **state)
+{
+    (void)state;
+    play((struct scene){.machines = "aabb"}, differ_in_a_setting);
+}
+
+/* ---- Without an engine ---- */
+
+static int gather_between_threads(const void *send, void *recv, size_t bytes, void *context)
+{
+    static char parts[2][1 << 16];
+    struct rig_rank *rank = context;
+    memcpy(parts[rank->rank], send, bytes);
+    rig_barrier(rank);
+    for (int from = 0; from < 2; from++)
+        memcpy((char *)recv + from * bytes, parts[from], bytes);
+    rig_barrier(rank);
+    return 0;
+}
+
+static void join_by_callback(struct rig_rank *rank)
+{
+    rank->config.settings = rank->rank ? "HOST_ID=1" : NULL;
+    nunacoll_result_t status = nunacoll_comm_init_callback(
+        &rank->comm, 2, rank->rank, gather_between_threads, rank, &rank->config);
+    RIG_CHECK(rank,
+              status == NUNACOLL_UNSUPPORTED && strstr(nunacoll_last_error(NULL), "NCCL or MPI"),
+              "got %d: %s", status, nunacoll_last_error(NULL));
+}
+
+static void several_machines_need_an_engine(void **state)
+{
+    (void)state;
+    rig_run(&(struct rig_options){.nranks = 2, .without_comm = true}, join_by_callback);
+}
+
+static void bad_engines_are_refused(void **state)
+{
+    (void)state;
+    struct rings *rings = rings_make(1);
+    nunacoll_comm_t comm;
+    nunacoll_engine_t engine = rings_engine(rings, 0), broken = engine;
+    broken.cancel = NULL;
+    assert_int_equal(nunacoll_comm_init_engine(&comm, 1, 0, NULL, NULL), NUNACOLL_INVALID_ARGUMENT);
+    assert_int_equal(nunacoll_comm_init_engine(&comm, 1, 0, &broken, NULL),
+                     NUNACOLL_INVALID_ARGUMENT);
+    assert_int_equal(nunacoll_comm_init_engine(&comm, 1025, 0, &engine, NULL),
+                     NUNACOLL_INVALID_ARGUMENT);
+    assert_non_null(strstr(nunacoll_last_error(NULL), "1024"));
+    rings_free(rings);
+}
+
+/* ---- More ranks than one fabric holds ---- */
+
+enum { MANY = 75, PER_MACHINE = 4 };
+
+struct one_of_many {
+    struct rings *rings;
+    int rank;
+    nunacoll_result_t status;
+    int total;
+};
+
+static void *sum_ranks(void *argument)
+{
+    struct one_of_many *self = argument;
+    char settings[32];
+    snprintf(settings, sizeof settings, "HOST_ID=%d", self->rank / PER_MACHINE);
+    nunacoll_config_t config = NUNACOLL_CONFIG_INIT;
+    config.settings = settings;
+    nunacoll_engine_t engine = rings_engine(self->rings, self->rank);
+    nunacoll_comm_t comm;
+    self->status = nunacoll_comm_init_engine(&comm, MANY, self->rank, &engine, &config);
+    if (self->status == NUNACOLL_SUCCESS)
+        self->status = nunacoll_all_reduce(&self->rank, &self->total, 1, NUNACOLL_INT32,
+                                           NUNACOLL_SUM, comm, NULL);
+    nunacoll_comm_destroy(comm);
+    return NULL;
+}
+
+static void seventy_five_ranks_reduce(void **state)
+{
+    (void)state;
+    struct rings *rings = rings_make(MANY);
+    struct one_of_many ranks[MANY];
+    pthread_t threads[MANY];
+    for (int rank = 0; rank < MANY; rank++) {
+        ranks[rank] = (struct one_of_many){.rings = rings, .rank = rank};
+        assert_int_equal(pthread_create(&threads[rank], NULL, sum_ranks, &ranks[rank]), 0);
+    }
+    for (int rank = 0; rank < MANY; rank++)
+        pthread_join(threads[rank], NULL);
+    for (int rank = 0; rank < MANY; rank++) {
+        assert_int_equal(ranks[rank].status, NUNACOLL_SUCCESS);
+        assert_int_equal(ranks[rank].total, MANY * (MANY - 1) / 2);
+    }
+    rings_free(rings);
+}
+
+static void teams_join_machines_and_large_domains_are_cut(void **state)
+{
+    (void)state;
+    static struct nuna_domains domains;
+    nuna_domains_make(&domains, (uint64_t[]){7, 8, 8, 9, 5, 5, 4, 3}, 8, 2);
+    assert_memory_equal(domains.of_rank, ((int[]){0, 0, 0, 0, 1, 1, 2, 2}), 8 * sizeof(int));
+    nuna_domains_make(&domains, (uint64_t[100]){0}, 100, 1);
+    assert_int_equal(domains.count, 2);
+    assert_int_equal(nuna_domain_size(&domains, 0), NUNACOLL_MAX_RANKS);
+    assert_int_equal(nuna_domain_member(&domains, 1, 27), 99);
+}
+
+NUNA_TEST_MAIN("machines_host", cmocka_unit_test(any_layout_of_ranks_works),
+               cmocka_unit_test(every_type_and_operator_reduces),
+               cmocka_unit_test(invariant_gives_the_bits_of_one_machine),
+               cmocka_unit_test(the_fused_call_works),
+               cmocka_unit_test(each_rank_carries_only_its_share_between_machines),
+               cmocka_unit_test(windows_and_splits_are_refused),
+               cmocka_unit_test(domains_that_disagree_fail),
+               cmocka_unit_test(a_late_domain_times_out),
+               cmocka_unit_test(an_abort_ends_the_wait_for_another_domain),
+               cmocka_unit_test(domains_must_share_their_settings),
+               cmocka_unit_test(several_machines_need_an_engine),
+               cmocka_unit_test(bad_engines_are_refused),
+               cmocka_unit_test(seventy_five_ranks_reduce),
+               cmocka_unit_test(teams_join_machines_and_large_domains_are_cut))
