@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <hwloc.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -49,6 +50,23 @@ static nunacoll_result_t load_topology(hwloc_topology_t *topology)
     int cause = errno;
     hwloc_topology_destroy(*topology);
     return nuna_fail(NUNACOLL_SYSTEM_ERROR, "hwloc cannot read this host: %s", strerror(cause));
+}
+
+/* Loading takes a large server hundreds of milliseconds, so the first copy serves the process. A
+ * lock would not survive a fork, and reading needs none. */
+static nunacoll_result_t get_topology(hwloc_topology_t *topology)
+{
+    static _Atomic(hwloc_topology_t) kept;
+    *topology = atomic_load(&kept);
+    if (*topology)
+        return NUNACOLL_SUCCESS;
+    hwloc_topology_t loaded;
+    NUNA_TRY(load_topology(&loaded));
+    if (atomic_compare_exchange_strong(&kept, topology, loaded))
+        *topology = loaded;
+    else
+        hwloc_topology_destroy(loaded);
+    return NUNACOLL_SUCCESS;
 }
 
 /* The object of this type that holds all of `cpus`, or NULL. */
@@ -113,7 +131,7 @@ static hwloc_cpuset_t get_binding(hwloc_topology_t topology)
 nunacoll_result_t nuna_describe_host_device(struct nuna_device *device)
 {
     hwloc_topology_t topology;
-    NUNA_TRY(load_topology(&topology));
+    NUNA_TRY(get_topology(&topology));
     nunacoll_result_t result = NUNACOLL_SUCCESS;
     hwloc_cpuset_t cpus = get_binding(topology);
     if (cpus)
@@ -121,7 +139,6 @@ nunacoll_result_t nuna_describe_host_device(struct nuna_device *device)
     else
         result = nuna_fail(NUNACOLL_SYSTEM_ERROR, "out of memory for a set of CPUs");
     hwloc_bitmap_free(cpus);
-    hwloc_topology_destroy(topology);
     return result;
 }
 
@@ -159,7 +176,7 @@ nunacoll_result_t nuna_host_machine(bool timed, struct nuna_machine **machine)
 {
     *machine = NULL;
     hwloc_topology_t topology;
-    NUNA_TRY(load_topology(&topology));
+    NUNA_TRY(get_topology(&topology));
     int cpus[NUNA_MACHINE_DEVICES_MAX] = {0};
     struct nuna_device *devices = calloc(NUNA_MACHINE_DEVICES_MAX, sizeof *devices);
     hwloc_cpuset_t usable = get_binding(topology);
@@ -171,7 +188,6 @@ nunacoll_result_t nuna_host_machine(bool timed, struct nuna_machine **machine)
         result = nuna_fail(NUNACOLL_SYSTEM_ERROR, "out of memory for the host's cores");
     hwloc_bitmap_free(usable);
     free(devices);
-    hwloc_topology_destroy(topology);
     if (*machine && timed)
         result = time_links(*machine, cpus);
     if (result != NUNACOLL_SUCCESS) {

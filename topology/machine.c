@@ -39,8 +39,9 @@ void nuna_device_init(struct nuna_device *device, enum nuna_device_kind kind)
 
 void nuna_scratch_map_init(struct nuna_scratch_map *map)
 {
+    memset(map, 0, sizeof *map);
     memset(map->page_domain, NUNA_UNKNOWN, sizeof map->page_domain);
-    memset(map->remote_ns, 0, sizeof map->remote_ns);
+    map->timed_peer = NUNA_UNKNOWN;
 }
 
 nunacoll_result_t nuna_machine_create(int count, struct nuna_machine **machine)

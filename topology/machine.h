@@ -245,6 +245,10 @@ struct nuna_scratch_map {
     /* [peer rank][domain of the owner's SM][domain of the peer's page]: the round trip, or 0 if it
      * was not measured. */
     uint16_t remote_ns[NUNA_PROBED_PEERS_MAX][NUNA_CHIP_DOMAINS_MAX][NUNA_CHIP_DOMAINS_MAX];
+    /* Means hide a hash of addresses over ports. So an owner with several domains also times each
+     * page of one peer, from its first domain at distance 0 from I/O. 0 is not measured. */
+    int32_t timed_peer; /* a rank, or NUNA_UNKNOWN */
+    uint16_t peer_page_ns[NUNA_PROBED_PAGES_MAX];
 };
 
 /* Marks everything as unknown. */

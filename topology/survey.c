@@ -78,14 +78,17 @@ static void ask(struct survey *survey, int sm, int peer, uint32_t offset)
         (struct nuna_sample){.sm = (int16_t)sm, .peer = (int16_t)peer, .offset = offset};
 }
 
-/* One sample from each domain, whose SMs take turns. */
+/* A domain's SMs take turns. */
+static void ask_domain(struct survey *survey, int domain, int peer, uint32_t offset)
+{
+    int size = survey->sizes[domain];
+    ask(survey, size ? survey->members[domain][survey->turns[domain]++ % size] : 0, peer, offset);
+}
+
 static void ask_every_domain(struct survey *survey, int peer, uint32_t offset)
 {
-    for (int domain = 0; domain < survey->domain_count; domain++) {
-        int size = survey->sizes[domain];
-        ask(survey, size ? survey->members[domain][survey->turns[domain]++ % size] : 0, peer,
-            offset);
-    }
+    for (int domain = 0; domain < survey->domain_count; domain++)
+        ask_domain(survey, domain, peer, offset);
 }
 
 static nunacoll_result_t time_batch(struct survey *survey)
@@ -283,6 +286,11 @@ static bool average_pages(const struct nuna_sample *samples, int pages, int doma
     return used > 0;
 }
 
+static uint16_t to_map_ns(double ns)
+{
+    return (uint16_t)fmin(ceil(ns), UINT16_MAX);
+}
+
 static void set_io_distances(const double *totals, int kinds, struct nuna_locality *locality)
 {
     double nearest = INFINITY;
@@ -311,7 +319,7 @@ static nunacoll_result_t survey_peers(struct survey *survey, const struct nuna_l
                 landmarks[rank].counts[there] < share ? landmarks[rank].counts[there] : share;
             bool timed = average_pages(samples, pages, survey->domain_count, means);
             for (int here = 0; here < survey->domain_count && timed; here++) {
-                map->remote_ns[rank][here][there] = (uint16_t)fmin(ceil(means[here]), UINT16_MAX);
+                map->remote_ns[rank][here][there] = to_map_ns(means[here]);
                 totals[here] += means[here];
             }
             kinds += timed;
@@ -330,6 +338,29 @@ nunacoll_result_t nuna_survey_peers(const struct nuna_sampler *sampler,
     nunacoll_result_t result =
         survey_peers(survey, landmarks,
                      ranks < NUNA_PROBED_PEERS_MAX ? ranks : NUNA_PROBED_PEERS_MAX, locality, map);
+    free(survey);
+    return result;
+}
+
+nunacoll_result_t nuna_survey_peer_pages(const struct nuna_sampler *sampler, int peer,
+                                         uint64_t scratch_bytes,
+                                         const struct nuna_locality *locality,
+                                         struct nuna_scratch_map *map)
+{
+    int nearest = 0;
+    while (nearest < locality->domain_count && locality->io_distance_ns[nearest] != 0)
+        nearest++;
+    if (locality->domain_count == 1 || nearest == locality->domain_count)
+        return NUNACOLL_SUCCESS;
+    struct survey *survey;
+    NUNA_TRY(open_survey(sampler, locality, &survey));
+    int pages = count_pages(scratch_bytes);
+    for (int page = 0; page < pages; page++)
+        ask_domain(survey, nearest, peer, page * PAGE_BYTES);
+    nunacoll_result_t result = time_batch(survey);
+    map->timed_peer = peer;
+    for (int page = 0; page < pages; page++)
+        map->peer_page_ns[page] = to_map_ns(survey->samples[page].ns);
     free(survey);
     return result;
 }

@@ -52,4 +52,11 @@ nunacoll_result_t nuna_survey_peers(const struct nuna_sampler *sampler,
                                     const struct nuna_landmarks *landmarks, int ranks,
                                     struct nuna_locality *locality, struct nuna_scratch_map *map);
 
+/* After that: fills map->timed_peer and map->peer_page_ns, if the chip has several domains and
+ * their distances to I/O are known. */
+nunacoll_result_t nuna_survey_peer_pages(const struct nuna_sampler *sampler, int peer,
+                                         uint64_t scratch_bytes,
+                                         const struct nuna_locality *locality,
+                                         struct nuna_scratch_map *map);
+
 #endif

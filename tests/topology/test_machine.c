@@ -106,7 +106,7 @@ static void make_pair(struct nuna_device pair[2])
     for (int i = 0; i < 2; i++) {
         nuna_device_init(&pair[i], NUNA_DEVICE_GPU);
         pair[i].uuid[0] = (uint8_t)(i + 1);
-        snprintf(pair[i].bus_id, sizeof pair[i].bus_id, "0000:0%d:00.0", i);
+        nuna_copy_bus_id(pair[i].bus_id, i ? "0000:01:00.0" : "0000:00:00.0");
         pair[i].compute_capability = 90;
         pair[i].sm_count = 10;
         pair[i].peer_count = 1;

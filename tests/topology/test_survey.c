@@ -229,6 +229,13 @@ static void peers_show_the_distance_to_io(void **state)
                                1417.5 + 90 * (2 - here - there), 8);
             assert_int_equal(map.remote_ns[0][here][there], 0);
         }
+
+    assert_int_equal(map.timed_peer, NUNA_UNKNOWN);
+    assert_ok(nuna_survey_peer_pages(SAMPLER(&chip), 1, SCRATCH, &locality, &map));
+    assert_int_equal(map.timed_peer, 1);
+    for (int page = 0; page < PAGES; page++)
+        assert_float_equal(map.peer_page_ns[page],
+                           1417.5 + 90 * !domain_of(&chip, page * NUNA_PROBED_PAGE_BYTES), 44);
 }
 
 /* SMs time their samples side by side. The bound holds even if they all took turns. */
@@ -245,9 +252,10 @@ static void the_work_fits_in_a_second(void **state)
     for (int rank = 1; rank < NUNACOLL_MAX_RANKS; rank++)
         nuna_choose_landmarks(&locality, &map, UINT64_C(256) << 20, &landmarks[rank]);
     assert_ok(nuna_survey_peers(SAMPLER(&chip), landmarks, NUNACOLL_MAX_RANKS, &locality, &map));
+    assert_ok(nuna_survey_peer_pages(SAMPLER(&chip), 1, UINT64_C(256) << 20, &locality, &map));
     long remote = chip.samples - local;
     print_message("%ld local and %ld remote samples\n", local, remote);
-    assert_true((local * local_us + remote * remote_us) * NUNA_PROBE_ACCESSES < 0.3e6);
+    assert_true((local * local_us + remote * remote_us) * NUNA_PROBE_ACCESSES < 0.5e6);
 
     struct chip quiet = build((struct chip){.sms = 132, .domains = 1, .noise_ns = 2}, 1);
     assert_ok(nuna_survey_chip(SAMPLER(&quiet), SCRATCH, &locality, &map));

@@ -174,7 +174,9 @@ nunacoll_result_t nuna_prober_survey_peers(struct nuna_prober *prober,
     if (!chosen)
         return nuna_fail(NUNACOLL_SYSTEM_ERROR, "out of memory for the probe's landmarks");
     prober->atomics = true;
-    for (int rank = 0; rank < ranks; rank++) {
+    int next_peer = NUNA_UNKNOWN;
+    for (int step = ranks; step > 0; step--) {
+        int rank = (self + step) % ranks;
         enum nuna_link_kind link = nuna_machine_link(machine, self, rank).kind;
         /* Between two uniform chips there is nothing to choose. */
         bool varies =
@@ -182,11 +184,14 @@ nunacoll_result_t nuna_prober_survey_peers(struct nuna_prober *prober,
         if (!varies || !prober->peers[rank] || link == NUNA_LINK_SAME_DEVICE)
             continue;
         chosen[rank] = landmarks[rank];
+        next_peer = rank;
         prober->atomics &= link == NUNA_LINK_NVLINK || link == NUNA_LINK_SWITCHED;
     }
     nunacoll_result_t status = nuna_survey_peers(&sampler, chosen, ranks, locality, map);
     free(chosen);
-    return status;
+    if (status != NUNACOLL_SUCCESS || next_peer == NUNA_UNKNOWN)
+        return status;
+    return nuna_survey_peer_pages(&sampler, next_peer, prober->scratch_bytes, locality, map);
 }
 
 void nuna_prober_close(struct nuna_prober *prober)
