@@ -1,0 +1,43 @@
+if(NOT NUNACOLL_HAVE_CUDA)
+  nunacoll_skip_test(vgpu "needs a CUDA toolkit")
+  return()
+endif()
+
+add_library(vgpu_inspect INTERFACE)
+target_link_libraries(vgpu_inspect INTERFACE ${CMAKE_DL_LIBS})
+
+add_library(vgpu_common STATIC common/board.c common/config.c common/floorplan.c common/util.c)
+target_include_directories(vgpu_common BEFORE PUBLIC .)
+
+add_library(vgpu SHARED
+  memory/multicast.c memory/order.c memory/physical.c memory/space.c
+  ptx/decode.c ptx/fatbin.c ptx/image.c ptx/lexer.c ptx/operands.c ptx/registers.c
+  sm/access.c sm/atomic.c sm/barrier.c sm/compare.c sm/convert.c sm/counting.c sm/exchange.c
+  sm/float.c sm/formats.c sm/instruction.c sm/integer.c sm/load_store.c sm/move.c sm/polling.c
+  sm/special.c sm/timing.c sm/warp.c
+  engine/deadlock.c engine/gpu.c engine/lock.c engine/scheduler.c engine/transfer.c engine/work.c
+  driver/allocate.c driver/call.c driver/capture.c driver/context.c driver/copy.c driver/device.c
+  driver/error.c driver/event.c driver/graph.c driver/handle.c driver/inspect.c driver/launch.c
+  driver/module.c driver/multicast.c driver/stream.c driver/symbols.c driver/virtual.c)
+target_link_libraries(vgpu PRIVATE vgpu_common nuna_cuda_headers Threads::Threads m ${CMAKE_DL_LIBS})
+target_compile_options(vgpu PRIVATE -O3 -fno-strict-aliasing -fno-math-errno -fno-trapping-math
+                       -fno-semantic-interposition -Wno-missing-field-initializers)
+# Its thread outlives any dlclose.
+target_link_options(vgpu PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/driver/exports.map,-Bsymbolic,-z,nodelete)
+set_target_properties(vgpu PROPERTIES OUTPUT_NAME cuda SOVERSION 1 C_VISIBILITY_PRESET default
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/vgpu)
+
+# The loops over lanes are several times faster with AVX2.
+if(NOT CMAKE_CROSSCOMPILING)
+  include(CheckCSourceRuns)
+  check_c_source_runs("int main(void) { return !(__builtin_cpu_supports(\"avx2\") &&
+    __builtin_cpu_supports(\"fma\") && __builtin_cpu_supports(\"bmi2\")); }" VGPU_HOST_HAS_AVX2)
+  if(VGPU_HOST_HAS_AVX2)
+    target_compile_options(vgpu PRIVATE -mavx2 -mfma -mbmi -mbmi2 -mpopcnt)
+  endif()
+endif()
+
+add_executable(vgpu-run run.c)
+target_link_libraries(vgpu-run PRIVATE vgpu_common)
+add_dependencies(vgpu-run vgpu)

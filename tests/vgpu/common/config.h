@@ -1,0 +1,46 @@
+/* One table of options, behind vgpu-run's flags, the VGPU_* variables and inspect.h's `set`. */
+#ifndef VGPU_COMMON_CONFIG_H
+#define VGPU_COMMON_CONFIG_H
+
+#include "common/util.h"
+
+enum { VGPU_MAX_GPUS = 72, VGPU_MAX_SMS = 256 };
+
+/* Each enumeration follows the order of its option's words. */
+enum vgpu_links { LINKS_SWITCH, LINKS_CUBE_MESH, LINKS_PCIE, LINKS_NONE };
+enum vgpu_floorplan { PLAN_UNIFORM, PLAN_HASHED, PLAN_STEERABLE, PLAN_QUAD };
+enum vgpu_placement { PLACE_SPREAD, PLACE_RANDOM, PLACE_PACKED };
+enum vgpu_driver_state { DRIVER_UP, DRIVER_BROKEN, DRIVER_SHUT_DOWN };
+
+struct vgpu_pair {
+    int from, to; /* -1 for no pair */
+};
+
+struct vgpu_config {
+    uint64_t gpus, seed, arch, links, multicast, mig, floorplan, noise;
+    uint64_t weak_memory, exact, resident, placement, deadlock_seconds, driver;
+    uint64_t sms[VGPU_MAX_GPUS];
+    struct vgpu_pair drop_writes, corrupt_writes;
+    struct {
+        char name[64];      /* empty for any function */
+        uint64_t countdown; /* 0 for never */
+    } fail_call;
+};
+
+struct vgpu_option {
+    const char *name, *values, *preset, *help;
+    bool (*parse)(const struct vgpu_option *option, const char *text, void *field);
+    size_t offset;
+    uint64_t least, most;
+};
+
+extern struct vgpu_config vgpu_config;
+extern const struct vgpu_option vgpu_options[]; /* ends with a NULL name */
+
+/* Reports a bad name or value, and returns false. */
+bool vgpu_config_set(const char *name, const char *text);
+bool vgpu_config_load(void);
+
+void vgpu_option_variable(const struct vgpu_option *option, char variable[static 32]);
+
+#endif

@@ -1,0 +1,170 @@
+/* Modules, and what their functions and variables say about themselves. */
+#include "driver/module.h"
+
+#include "driver/handle.h"
+#include "ptx/decode.h"
+#include "sm/instruction.h"
+
+enum { DEFAULT_SHARED_BYTES = 48 << 10 };
+
+static void destroy_module(void *object)
+{
+    struct module *module = object;
+    for (size_t i = 0; i < module->image->functions.count; i++)
+        handle_destroy(HANDLE_FUNCTION, module->functions[i]);
+    if (module->globals)
+        engine_unmap(vgpu_space_find(module->globals));
+    free(module->functions);
+    free(module);
+}
+
+CUresult cuModuleLoadData(CUmodule *handle, const void *data)
+{
+    ENTER(NEEDS_CONTEXT);
+    REQUIRE(handle && data, INVALID_VALUE);
+    struct ptx_payload payload;
+    enum ptx_search search = ptx_find_payload(data, vgpu_config.arch, &payload);
+    REQUIRE(search != PTX_NOT_AN_IMAGE, INVALID_IMAGE);
+    REQUIRE(search != PTX_NONE_FITS, NO_BINARY_FOR_GPU);
+    struct module module = {.gpu = current_gpu(), .image = ptx_image_for(&payload)};
+    if (module.image->global_bytes) {
+        const struct vgpu_mapping *globals =
+            vgpu_space_allocate(module.gpu, module.image->global_bytes, MAP_MODULE);
+        REQUIRE(globals, OUT_OF_MEMORY);
+        module.globals = globals->address;
+        ptx_initialise_globals(module.image,
+                               vgpu_mapping_touch(globals, globals->address, globals->bytes),
+                               globals->address);
+    }
+    module.functions = vgpu_zeroed(module.image->functions.count * sizeof(CUfunction));
+    *handle = handle_create(HANDLE_MODULE, module.gpu, vgpu_duplicate(&module, sizeof module),
+                            destroy_module);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleUnload(CUmodule handle)
+{
+    ENTER(NEEDS_NO_CAPTURE);
+    const struct module *module = handle_find(HANDLE_MODULE, handle);
+    REQUIRE(module, INVALID_HANDLE);
+    context_synchronize(module->gpu);
+    handle_destroy(HANDLE_MODULE, handle);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleGetFunction(CUfunction *result, CUmodule handle, const char *name)
+{
+    ENTER(NEEDS_CONTEXT);
+    const struct module *module = handle_find(HANDLE_MODULE, handle);
+    REQUIRE(result && name, INVALID_VALUE);
+    REQUIRE(module, INVALID_HANDLE);
+    struct function function = {
+        module, ptx_find_function(module->image, (struct ptx_text){name, strlen(name)}), -1};
+    REQUIRE(function.code && function.code->is_kernel, NOT_FOUND);
+    CUfunction *known = &module->functions[function.code - module->image->functions.at];
+    if (!*known)
+        *known = handle_create(HANDLE_FUNCTION, NO_GPU, vgpu_duplicate(&function, sizeof function),
+                               free);
+    *result = *known;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleGetGlobal(CUdeviceptr *address, size_t *bytes, CUmodule handle, const char *name)
+{
+    ENTER(NEEDS_CONTEXT);
+    const struct module *module = handle_find(HANDLE_MODULE, handle);
+    REQUIRE(name && (address || bytes), INVALID_VALUE);
+    REQUIRE(module, INVALID_HANDLE);
+    const struct ptx_variable *variable =
+        ptx_find_variable(module->image, (struct ptx_text){name, strlen(name)});
+    REQUIRE(variable && variable->space == SPACE_GLOBAL, NOT_FOUND);
+    if (address)
+        *address = module->globals + variable->offset;
+    if (bytes)
+        *bytes = variable->bytes;
+    return CUDA_SUCCESS;
+}
+
+const struct ptx_program *function_program(const struct function *function)
+{
+    return ptx_program_of(function->module->image, function->code, select_instruction);
+}
+
+uint64_t function_dynamic_shared_limit(const struct function *function)
+{
+    return function->dynamic_shared_limit >= 0
+               ? (uint64_t)function->dynamic_shared_limit
+               : DEFAULT_SHARED_BYTES - function_program(function)->shared_bytes;
+}
+
+#define ENTER_FUNCTION(handle)                                                                     \
+    ENTER(NEEDS_CONTEXT);                                                                          \
+    struct function *function = handle_find(HANDLE_FUNCTION, handle);                              \
+    REQUIRE(function, INVALID_HANDLE)
+
+static uint64_t attribute_of(const struct function *function, CUfunction_attribute attribute)
+{
+    switch (attribute) {
+    case CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
+        return function->code->max_threads;
+    case CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES:
+        return function_program(function)->shared_bytes;
+    case CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES:
+        return function_program(function)->local_bytes;
+    case CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES:
+        return function_dynamic_shared_limit(function);
+    case CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES:
+        return 0;
+    case CU_FUNC_ATTRIBUTE_NUM_REGS:
+        return 65536 / SM_THREADS;
+    case CU_FUNC_ATTRIBUTE_PTX_VERSION:
+        return function->module->image->arch;
+    case CU_FUNC_ATTRIBUTE_BINARY_VERSION:
+        return vgpu_config.arch;
+    default:
+        vgpu_fatal("unknown function attribute %d", attribute);
+    }
+}
+
+CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction handle)
+{
+    ENTER_FUNCTION(handle);
+    REQUIRE(value, INVALID_VALUE);
+    *value = (int)attribute_of(function, attribute);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuFuncSetAttribute(CUfunction handle, CUfunction_attribute attribute, int value)
+{
+    ENTER_FUNCTION(handle);
+    if (attribute == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT)
+        return CUDA_SUCCESS;
+    if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
+        vgpu_fatal("unknown function attribute %d", attribute);
+    REQUIRE(value >= 0 && value + dynamic_shared_offset(function_program(function)) <=
+                              SM_SHARED_BYTES - BLOCK_SHARED_EXTRA,
+            INVALID_VALUE);
+    function->dynamic_shared_limit = value;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuFuncGetParamInfo(CUfunction handle, size_t index, size_t *offset, size_t *bytes)
+{
+    ENTER_FUNCTION(handle);
+    REQUIRE(offset && index < function->code->parameters.count, INVALID_VALUE);
+    *offset = function->code->parameters.at[index].offset;
+    if (bytes)
+        *bytes = function->code->parameters.at[index].bytes;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction handle, int threads,
+                                                     size_t dynamic_shared)
+{
+    ENTER_FUNCTION(handle);
+    REQUIRE(blocks && threads > 0, INVALID_VALUE);
+    uint64_t shared = dynamic_shared_offset(function_program(function)) + dynamic_shared;
+    *blocks = (int)MIN(MIN(SM_THREADS / round_up(threads, LANES), SM_BLOCKS),
+                       SM_SHARED_BYTES / (shared + BLOCK_SHARED_EXTRA));
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,23 @@
+#ifndef VGPU_DRIVER_MODULE_H
+#define VGPU_DRIVER_MODULE_H
+
+#include "driver/call.h"
+#include "ptx/image.h"
+
+struct module {
+    int gpu;
+    const struct ptx_image *image;
+    uint64_t globals;
+    CUfunction *functions; /* for each of the image's, once asked for */
+};
+
+struct function {
+    const struct module *module;
+    struct ptx_function *code;
+    int dynamic_shared_limit; /* -1 until it is set */
+};
+
+const struct ptx_program *function_program(const struct function *function);
+uint64_t function_dynamic_shared_limit(const struct function *function);
+
+#endif

@@ -1,0 +1,313 @@
+#include "engine/gpu.h"
+
+#include <sys/mman.h>
+
+#include "engine/lock.h"
+#include "engine/transfer.h"
+#include "sm/barrier.h"
+#include "sm/counting.h"
+#include "sm/polling.h"
+
+enum { SLICE_INSTRUCTIONS = 2000 };
+
+struct gpu vgpu_gpus[VGPU_MAX_GPUS];
+_Thread_local bool vgpu_in_host_function;
+
+static struct work *work_of(struct grid *grid)
+{
+    return (struct work *)((char *)grid - offsetof(struct work, command.kernel));
+}
+
+static struct sm_load load_of(const struct grid *grid)
+{
+    return (struct sm_load){1, round_up(threads_per_block(&grid->shape), LANES),
+                            dynamic_shared_offset(grid->program) + grid->shape.dynamic_shared};
+}
+
+/* Returns -1 if no SM has room. */
+static int choose_sm(const struct gpu *gpu, const struct grid *grid)
+{
+    struct sm_load need = load_of(grid);
+    int count = vgpu_chip(grid->gpu)->sm_count, best = -1;
+    int first = vgpu_config.placement == PLACE_RANDOM ? (int)vgpu_choose(count) : 0;
+    for (int i = 0; i < count; i++) {
+        int sm = (first + i) % count;
+        const struct sm_load *load = &gpu->loads[sm];
+        if (load->blocks == SM_BLOCKS || load->threads + need.threads > SM_THREADS ||
+            load->shared_bytes + need.shared_bytes + (load->blocks + 1) * BLOCK_SHARED_EXTRA >
+                SM_SHARED_BYTES)
+            continue;
+        if (vgpu_config.placement != PLACE_SPREAD || load->blocks == 0)
+            return sm;
+        best = best < 0 || load->threads < gpu->loads[best].threads ? sm : best;
+    }
+    return best;
+}
+
+static void account(struct gpu *gpu, const struct block *block, int sign)
+{
+    struct sm_load need = load_of(block->grid);
+    struct sm_load *load = &gpu->loads[block->sm - vgpu_chip(block->grid->gpu)->sms];
+    load->blocks += sign;
+    load->threads += sign * need.threads;
+    load->shared_bytes += sign * need.shared_bytes;
+}
+
+static bool admit_block(struct gpu *gpu, struct work *work, struct turn *turn)
+{
+    struct grid *grid = &work->command.kernel;
+    if (vgpu_config.resident && gpu->blocks.count >= vgpu_config.resident)
+        return false;
+    int sm = choose_sm(gpu, grid);
+    if (sm < 0)
+        return false;
+    struct sm_load need = load_of(grid);
+    struct block *block = vgpu_zeroed(sizeof *block);
+    block->grid = grid;
+    block->index = work->blocks_admitted++;
+    block->sm = &vgpu_chip(grid->gpu)->sms[sm];
+    block->view = (struct vgpu_view){.gpu = grid->gpu, .block = ++turn->blocks_started};
+    block->shared_bytes = need.shared_bytes;
+    block->shared =
+        memset(vgpu_resize(NULL, need.shared_bytes), (uint8_t)VGPU_POISON, need.shared_bytes);
+    block->live = UINT32_MAX >> (MAX_WARPS - need.threads / LANES);
+    *(turn->hold_odds && vgpu_one_in(4) ? &block->held : &block->runnable) = block->live;
+    vgpu_order_acquire(&block->view, SCOPE_SYSTEM);
+    account(gpu, block, 1);
+    PUSH(gpu->blocks, block);
+    return true;
+}
+
+static void remove_block(struct gpu *gpu, size_t index)
+{
+    struct block *block = gpu->blocks.at[index];
+    for (int i = 0; i < MAX_WARPS; i++)
+        if (block->warps[i])
+            warp_destroy(block->warps[i]);
+    block_trigger(block);
+    work_of(block->grid)->blocks_finished++;
+    account(gpu, block, -1);
+    REMOVE_AT(gpu->blocks, index);
+    free(block->shared);
+    free(block);
+}
+
+static void wake_spinners(struct block *block)
+{
+    FOR_LANES(index, block->spinning)
+        warp_wake(block->warps[index]);
+}
+
+/* Moves each kernel on through its life, and returns whether any moved. */
+static bool advance_kernels(struct gpu *gpu, struct turn *turn)
+{
+    bool moved = false, room = true;
+    for (size_t i = 0; i < gpu->kernels.count; i++) {
+        struct work *work = gpu->kernels.at[i];
+        struct grid *grid = &work->command.kernel;
+        uint64_t blocks = blocks_per_grid(&grid->shape);
+        while (room && work->blocks_admitted < blocks && (room = admit_block(gpu, work, turn)))
+            moved = true;
+        if (grid->awaits_predecessor && !work->early_starts) {
+            grid->awaits_predecessor = false;
+            for (size_t k = 0; k < gpu->blocks.count; k++)
+                if (gpu->blocks.at[k]->grid == grid)
+                    wake_spinners(gpu->blocks.at[k]);
+            moved = true;
+        }
+        if (grid->blocks_triggered == blocks && !work->triggered) {
+            work_trigger(work);
+            moved = true;
+        }
+        if (work->blocks_finished == blocks && !work->early_starts) {
+            vgpu_order_deliver_all(grid->gpu);
+            REMOVE_AT(gpu->kernels, i);
+            work_finish(work);
+            return true;
+        }
+    }
+    return moved;
+}
+
+static void start_kernel(struct gpu *gpu, struct work *work)
+{
+    struct grid *grid = &work->command.kernel;
+    grid->parameters = work->command.data;
+    grid->parameter_bytes = work->command.data_bytes;
+    grid->awaits_predecessor = work->early_starts > 0;
+    grid->counters = counting_add_launch(grid);
+    grid->timed = grid->counters || grid->program->reads_clock;
+    if (gpu->error)
+        work->blocks_finished = work->blocks_admitted = blocks_per_grid(&grid->shape);
+    PUSH(gpu->kernels, work);
+}
+
+static void call_host_function(struct work *work)
+{
+    vgpu_in_host_function = true;
+    work->command.host.function(work->command.host.argument);
+    vgpu_in_host_function = false;
+    vgpu_lock();
+    work_finish(work);
+}
+
+static void *host_function_thread(void *work)
+{
+    call_host_function(work);
+    vgpu_unlock();
+    return NULL;
+}
+
+static void start(struct gpu *gpu, struct work *work)
+{
+    const struct command *command = &work->command;
+    if (command->kind == KERNEL) {
+        start_kernel(gpu, work);
+    } else if (command->kind == HOST_FUNCTION && !gpu->error && vgpu_config.exact) {
+        vgpu_unlock();
+        call_host_function(work);
+    } else if (command->kind == HOST_FUNCTION && !gpu->error) {
+        vgpu_start_thread(host_function_thread, work);
+    } else {
+        if (command->kind == FREE && vgpu_space_find(command->memory.to))
+            engine_unmap(vgpu_space_find(command->memory.to));
+        if ((command->kind == COPY || command->kind == FILL) && !gpu->error &&
+            !transfer_run(command)) {
+            vgpu_report("memory was freed before a copy or memset to %#lx on GPU %d ran (seed %lu)",
+                        command->memory.to, command->gpu, vgpu_config.seed);
+            gpu_fail(command->gpu, CUDA_ERROR_ILLEGAL_ADDRESS);
+        }
+        work_finish(work);
+    }
+}
+
+/* Stays with one block while it can, which suits the host's cache and starts few warps at once. */
+static struct block *choose_block(struct gpu *gpu)
+{
+    size_t count = gpu->blocks.count;
+    if (gpu->current < count && gpu->blocks.at[gpu->current]->runnable &&
+        !vgpu_one_in(vgpu_config.weak_memory ? 4 : 64))
+        return gpu->blocks.at[gpu->current];
+    size_t first = vgpu_choose(count);
+    for (size_t i = 0; i < count; i++) {
+        gpu->current = (first + i) % count;
+        if (gpu->blocks.at[gpu->current]->runnable)
+            return gpu->blocks.at[gpu->current];
+    }
+    return NULL;
+}
+
+static unsigned choose_warp(uint32_t warps)
+{
+    for (uint32_t skip = vgpu_choose(__builtin_popcount(warps)); skip > 0; skip--)
+        warps &= warps - 1;
+    return __builtin_ctz(warps);
+}
+
+static bool run_warps(struct gpu *gpu, struct turn *turn)
+{
+    uint32_t spent = 0;
+    for (struct block *block; spent < turn->instructions && (block = choose_block(gpu));) {
+        struct grid *grid = block->grid;
+        unsigned index = choose_warp(block->runnable);
+        bool triggered = block->triggered;
+        spent += 1 + warp_run(block, index, MIN(turn->instructions, SLICE_INSTRUCTIONS));
+        turn->digest = vgpu_hash(turn->digest + spent, block->view.block * MAX_WARPS + index);
+        if (grid->fault) {
+            gpu_fail(grid->gpu, grid->fault);
+        } else if (!block->live) {
+            remove_block(gpu, gpu->current);
+            gpu->current = SIZE_MAX;
+        } else {
+            bool just_triggered = block->triggered != triggered;
+            if (turn->hold_odds && block->runnable >> index & 1 &&
+                vgpu_one_in(just_triggered ? 2 : turn->hold_odds)) {
+                block->runnable &= ~(1U << index);
+                block->held |= 1U << index;
+            }
+            if (just_triggered)
+                break;
+        }
+    }
+    turn->spent += spent;
+    return spent;
+}
+
+static void check_watches(struct gpu *gpu)
+{
+    for (size_t i = 0; i < gpu->blocks.count; i++)
+        FOR_LANES(index, gpu->blocks.at[i]->spinning)
+            polling_check(gpu->blocks.at[i]->warps[index]);
+}
+
+bool gpu_run(int index, struct turn *turn)
+{
+    struct gpu *gpu = &vgpu_gpus[index];
+    struct work *work = work_take_ready(index);
+    if (work)
+        start(gpu, work);
+    if (advance_kernels(gpu, turn) || work)
+        return true;
+    if (!gpu->blocks.count)
+        return false;
+    if (run_warps(gpu, turn))
+        return true;
+    check_watches(gpu);
+    return run_warps(gpu, turn);
+}
+
+void gpu_wake_spinners(int gpu)
+{
+    for (size_t i = 0; i < vgpu_gpus[gpu].blocks.count; i++)
+        wake_spinners(vgpu_gpus[gpu].blocks.at[i]);
+}
+
+bool gpu_release_held(int gpu, bool all)
+{
+    size_t count = vgpu_gpus[gpu].blocks.count, first = count ? vgpu_choose(count) : 0;
+    bool released = false;
+    for (size_t i = 0; i < count && (all || !released); i++) {
+        struct block *block = vgpu_gpus[gpu].blocks.at[(first + i) % count];
+        uint32_t warps =
+            !block->held || all || vgpu_one_in(2) ? block->held : 1U << choose_warp(block->held);
+        released |= warps != 0;
+        block->runnable |= warps;
+        block->held &= ~warps;
+    }
+    return released;
+}
+
+void gpu_fail(int index, CUresult error)
+{
+    struct gpu *gpu = &vgpu_gpus[index];
+    gpu->error = gpu->error ? gpu->error : error;
+    while (gpu->blocks.count)
+        remove_block(gpu, gpu->blocks.count - 1);
+    for (size_t i = 0; i < gpu->kernels.count; i++) {
+        struct work *work = gpu->kernels.at[i];
+        work->blocks_finished = work->blocks_admitted =
+            blocks_per_grid(&work->command.kernel.shape);
+    }
+    vgpu_rouse();
+}
+
+void engine_forget_addresses(void)
+{
+    vgpu_order_reset();
+    for (struct gpu *gpu = vgpu_gpus; gpu < vgpu_gpus + vgpu_config.gpus; gpu++)
+        for (size_t i = 0; i < gpu->blocks.count; i++)
+            for (int index = 0; index < MAX_WARPS; index++)
+                if (gpu->blocks.at[i]->warps[index])
+                    gpu->blocks.at[i]->warps[index]->watch_count = 0;
+}
+
+void engine_unmap(struct vgpu_mapping *mapping)
+{
+    engine_forget_addresses();
+    if (mapping->kind == MAP_PINNED)
+        munmap((void *)mapping->address, mapping->bytes);
+    if (mapping->kind < MAP_VMM)
+        vgpu_space_free(mapping);
+    else
+        vgpu_space_unmap(mapping);
+}
