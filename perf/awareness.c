@@ -69,5 +69,5 @@ nunacoll_result_t bench_awareness(struct bench_session *session)
             if (session->options->forms[i] && bench_uses_launch(session, graph))
                 status = compare_ways(session, &bench_forms[i], graph, workloads);
     free(workloads);
-    return status;
+    return status || session->next_call ? status : bench_fail_no_sizes();
 }

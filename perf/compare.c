@@ -3,6 +3,9 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+#include "perf/percentile.h"
 
 enum {
     ROUNDS = 5,
@@ -26,20 +29,6 @@ struct contest {
 static int clamp(double value, int least, int most)
 {
     return value < least ? least : value < most ? (int)value : most;
-}
-
-static int by_value(const void *first, const void *second)
-{
-    float a = *(const float *)first, b = *(const float *)second;
-    return (a > b) - (a < b);
-}
-
-double bench_percentile(float *samples, size_t count, double fraction)
-{
-    if (count == 0)
-        return NAN;
-    qsort(samples, count, sizeof *samples, by_value);
-    return samples[(size_t)ceil(fraction * (double)count) - 1];
 }
 
 /* Appends the mean over ranks of each of the first `count` figures. */
@@ -85,9 +74,25 @@ static struct bench_job job_for(const struct bench_session *session,
     return job;
 }
 
+/* Refuses at once what would otherwise end with the kernel killing some process. */
+static nunacoll_result_t check_memory(const struct bench_session *session,
+                                      const struct bench_job *job)
+{
+    double each = fmax((double)job->reserve_bytes, (double)bench_stride(&job->workload));
+    int per_rank = session->platform.gpus ? 1 : 2 * (1 + session->peer_count);
+    double needed = each * per_rank * session->nranks / (1 << 30);
+    double present = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE) / (1 << 30);
+    if (needed < present || session->team.worker)
+        return NUNACOLL_SUCCESS;
+    return nuna_fail(NUNACOLL_SYSTEM_ERROR,
+                     "the buffers need %.0f GiB of memory, and this machine has %.0f", needed,
+                     present);
+}
+
 static nunacoll_result_t run(struct bench_session *session, struct bench_team *team,
                              struct bench_job *job, uint64_t *wrong)
 {
+    NUNA_TRY(check_memory(session, job));
     job->first_call = session->next_call;
     session->next_call +=
         (uint64_t)job->burst_calls * (job->warmup_bursts + job->bursts + job->stamped_bursts);

@@ -23,7 +23,4 @@ nunacoll_result_t bench_time_calls(struct bench_session *session,
                                    const struct bench_workload *workload, bool graph,
                                    const struct bench_entrant *entrant, int calls, double *us);
 
-/* Sorts the samples. */
-double bench_percentile(float *samples, size_t count, double fraction);
-
 #endif

@@ -49,8 +49,9 @@ extern const struct bench_device_ops bench_cuda_device;
 /* Starts CUDA. Gives NUNACOLL_UNSUPPORTED if there is no GPU. */
 nunacoll_result_t bench_cuda_describe(struct bench_platform *platform);
 
-/* Times the paths within GPU `ordinal`, and from it to the next. */
-nunacoll_result_t bench_cuda_floor(int ordinal, struct bench_gpu_floor *floor);
+/* Times the paths within GPU `ordinal`, and from it to a neighbour. */
+nunacoll_result_t bench_cuda_floor(const struct bench_platform *platform, int ordinal,
+                                   struct bench_gpu_floor *floor);
 
 /* Settles NUNACOLL_BACKEND_AUTO. With `before_fork` this process does not start CUDA. */
 nunacoll_result_t bench_platform_find(nunacoll_backend_t wanted, bool before_fork,

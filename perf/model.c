@@ -1,6 +1,7 @@
 /* Replays the collectives of a model's decode step, call for call. */
 #include <math.h>
 
+#include "perf/percentile.h"
 #include "perf/table.h"
 #include "workload/workload.h"
 

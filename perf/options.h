@@ -49,4 +49,11 @@ int bench_options_workloads(const struct bench_options *options,
                             const struct bench_form *form,
                             struct bench_workload workloads[BENCH_MAX_SIZES]);
 
+/* For a run in which no form has a workload. */
+static inline nunacoll_result_t bench_fail_no_sizes(void)
+{
+    return nuna_fail(NUNACOLL_INVALID_ARGUMENT,
+                     "no size up to --maxbytes holds a whole element or row for each rank");
+}
+
 #endif

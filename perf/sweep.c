@@ -119,8 +119,7 @@ static nunacoll_result_t run_sweep(struct sweep *sweep)
                 NUNA_TRY(fill_table(sweep, &bench_forms[i], graph));
 
     if (sweep->table_count == 0)
-        return nuna_fail(NUNACOLL_INVALID_ARGUMENT,
-                         "no size up to --maxbytes holds a whole element or row for each rank");
+        return bench_fail_no_sizes();
     if (json_array_size(json_object_get(session->json, "rows")) == 0)
         return nuna_fail(NUNACOLL_UNSUPPORTED, "nothing could run as asked");
     bench_report_means(session, sweep->tables, sweep->table_count);

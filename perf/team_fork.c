@@ -60,6 +60,7 @@ static void *run_member(void *argument)
 static _Noreturn void run_process(struct member *members, int count)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    setenv("NCCL_SOCKET_IFNAME", "lo", 0); /* these ranks are all on this machine */
     if (count > 1) {
         /* Ranks that share a GPU need a hardware queue each, and no lazy loading. */
         setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);

@@ -224,7 +224,7 @@ static nunacoll_result_t time_gpu_floor(struct bench_worker *worker, struct benc
     nunacoll_result_t status = NUNACOLL_SUCCESS;
 #ifdef BENCH_HAVE_CUDA
     if (worker->seat.exchange.rank == 0)
-        status = bench_cuda_floor(worker->device.ordinal, &reply->floor);
+        status = bench_cuda_floor(&worker->seat.platform, worker->device.ordinal, &reply->floor);
 #endif
     (void)reply;
     return agree(worker, status);

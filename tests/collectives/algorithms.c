@@ -3,8 +3,10 @@
 
 #include "tests/collectives/suite.h"
 
+enum { VECTOR_BYTES = 16 };
+
 /* Around a vector, a chunk of each wire, both roles' chunks, and many chunks. */
-static const size_t edge_bytes[] = {16, 128, 256, 512, 1024, 3072};
+static const size_t edge_bytes[] = {32, 128, 256, 512, 1024, 3072};
 
 static void run_and_name(struct rig_rank *rank, struct trial *trial)
 {
@@ -27,7 +29,6 @@ static void vary(const struct algorithm *algorithm, uint64_t bits, struct trial 
     trial->type = general ? bits % REFERENCE_TYPES : summed[trial->serial % COUNT_OF(summed)];
     trial->op = general && reduces ? (bits >> 8) % REFERENCE_OPS : NUNACOLL_SUM;
     trial->kind = algorithm->any_order ? DATA_WHOLE : reduces ? DATA_CANCELLING : DATA_ANY_BITS;
-    trial->skewed = bits >> 16 & 1;
     trial->in_place =
         bits >> 17 & 1 && !(algorithm->windowed && trial->collective == NUNACOLL_ALL_TO_ALL);
 }
@@ -44,8 +45,11 @@ static void around_each_edge(struct rig_rank *rank)
         for (size_t i = 0; i < COUNT_OF(edge_bytes) * variants; i++) {
             uint64_t bits = data_hash(trial.serial, rank->nranks, algorithm - suite_algorithms);
             vary(algorithm, bits, &trial);
-            trial.count = edge_bytes[i / variants] / reference_types[trial.type].bytes;
-            trial.count += (bits >> 24) % 3 - 1;
+            /* Whole aligned vectors have kernels of their own too. */
+            size_t size = reference_types[trial.type].bytes;
+            size_t step = bits >> 32 & 1 ? VECTOR_BYTES : size;
+            trial.count = (edge_bytes[i / variants] + ((bits >> 24) % 3 - 1) * step) / size;
+            trial.skewed = step == size && bits >> 16 & 1;
             run_and_name(rank, &trial);
         }
     }

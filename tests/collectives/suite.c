@@ -11,7 +11,7 @@ enum {
     PLAIN = (1 << TRIAL_COLLECTIVES) - 1,
     SAME_FOR_ALL = ALL_REDUCE | FUSED | 1 << NUNACOLL_ALL_GATHER | 1 << NUNACOLL_BROADCAST,
     SMALL_COUNT = 5,
-    LARGER_COUNT = 523,
+    LARGER_COUNT = 520,
 };
 
 const struct algorithm suite_algorithms[ALGORITHMS] = {

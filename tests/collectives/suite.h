@@ -7,7 +7,8 @@
 
 #define SUITE_TESTS(X)                                                                             \
     X(ranks_as_threads)                                                                            \
-    X(ranks_as_processes) X(ranks_in_one_group) X(ranks_on_one_gpu) X(ranks_by_the_64)             \
+    X(ranks_as_processes)                                                                          \
+    X(ranks_in_one_group) X(ranks_on_one_gpu) X(ranks_by_the_64)                                   \
         X(ranks_split_into_new_communicators) X(ranks_wait_at_a_barrier) X(                        \
             ranks_get_the_same_bits_however_placed) X(values_of_every_type_and_operator)           \
             X(values_of_every_16_bit_pattern) X(values_that_are_special) X(                        \

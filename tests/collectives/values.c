@@ -18,7 +18,7 @@ static void each_type_and_operator(struct rig_rank *rank)
                 trial.kind = kinds[i % COUNT_OF(kinds)];
                 trial.collective =
                     (i + trial.op) % 2 ? NUNACOLL_REDUCE_SCATTER : NUNACOLL_ALL_REDUCE;
-                trial.count = suite_scale(509, 131);
+                trial.count = suite_scale(496, 112) + (i / 3 + i + trial.type) % 2 * 13;
                 trial.skewed = trial.serial % 5 == 0;
                 trial_run(rank, &trial);
             }
@@ -73,11 +73,12 @@ static void special_values(struct rig_rank *rank)
 {
     static const enum data_kind kinds[] = {DATA_SPECIAL, DATA_NEGATIVE_ZEROS};
     struct arena arena = suite_arena_for_forced(rank, trial_room(2048, rank->nranks));
-    struct trial trial = {.count = 509, .arena = &arena};
+    struct trial trial = {.arena = &arena};
     for (size_t type = 0; type < COUNT_OF(summed_types); type++) {
         for (size_t kind = 0; kind < COUNT_OF(kinds); kind++) {
             trial.type = summed_types[type];
             trial.kind = kinds[kind];
+            trial.count = (type + kind) % 4 == 3 ? 509 : 512;
             trial_run(rank, &trial);
         }
     }
