@@ -4,7 +4,7 @@ add_library(nuna_comm_objects OBJECT
   join.c meeting.c memory.c ranks.c roster.c split.c wire.c worker.c
   hierarchy.c hierarchy_collectives.c hierarchy_domains.c hierarchy_engine.c hierarchy_init.c)
 target_link_libraries(nuna_comm_objects PUBLIC nuna_backend nuna_cpu_kernels nuna_planner nuna_topology nuna_base)
-include(${CMAKE_CURRENT_SOURCE_DIR}/nccl.cmake OPTIONAL)
+include(${CMAKE_CURRENT_SOURCE_DIR}/nccl.cmake)
 
 add_library(nuna_comm STATIC)
 target_link_libraries(nuna_comm PUBLIC nuna_comm_objects)

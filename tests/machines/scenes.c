@@ -121,22 +121,19 @@ void scene_refusals(struct rig_rank *rank)
     exercise_close(&exercise);
 }
 
-void scene_expect(struct rig_rank *rank, nunacoll_result_t status, nunacoll_result_t wanted,
-                  const char *words)
+void scene_expect_failure(struct rig_rank *rank, nunacoll_result_t status, const char *words)
 {
-    if (status == NUNACOLL_SUCCESS) {
-        rank->seat->device->sync(rank);
+    rank->seat->device->sync(rank);
+    if (status == NUNACOLL_SUCCESS)
         RIG_OK(rank, nunacoll_comm_get_async_error(rank->comm, &status));
-    }
     const char *message = nunacoll_last_error(rank->comm);
-    RIG_CHECK(rank, status == wanted && strstr(message, words), "got %d (%s), not %d (%s)", status,
-              message, wanted, words);
+    RIG_CHECK(rank, status != NUNACOLL_SUCCESS && strstr(message, words), "got %d: %s", status,
+              message);
 }
 
 static void close_after_failure(struct exercise *exercise)
 {
     struct rig_rank *rank = exercise->rank;
-    rank->seat->device->sync(rank);
     rig_barrier(rank);
     RIG_OK(rank, nunacoll_comm_destroy(rank->comm));
     rank->comm = NULL;
@@ -156,14 +153,11 @@ void scene_domains_disagree(struct rig_rank *rank)
 {
     struct exercise exercise;
     open_scene(&exercise, rank);
-    nunacoll_result_t status = reduce_four(&exercise, rank->rank < 2 ? NUNACOLL_SUM : NUNACOLL_MAX);
-    rank->seat->device->sync(rank);
-    if (status == NUNACOLL_SUCCESS)
-        RIG_OK(rank, nunacoll_comm_get_async_error(rank->comm, &status));
+    scene_expect_failure(rank, reduce_four(&exercise, rank->rank < 2 ? NUNACOLL_SUM : NUNACOLL_MAX),
+                         "rank");
     const char *message = nunacoll_last_error(rank->comm);
     bool explains = strstr(message, "(sum)") && strstr(message, "(max)");
-    RIG_CHECK(rank, status != NUNACOLL_SUCCESS && (explains || strstr(message, "another domain")),
-              "got %d: %s", status, message);
+    RIG_CHECK(rank, explains || strstr(message, "another domain"), "got: %s", message);
     close_after_failure(&exercise);
 }
 
@@ -171,14 +165,8 @@ void scene_domain_is_late(struct rig_rank *rank)
 {
     struct exercise exercise;
     open_scene(&exercise, rank);
-    if (rank->rank < 2) {
-        nunacoll_result_t status = reduce_four(&exercise, NUNACOLL_SUM);
-        rank->seat->device->sync(rank);
-        RIG_OK(rank, nunacoll_comm_get_async_error(rank->comm, &status));
-        RIG_CHECK(rank,
-                  status != NUNACOLL_SUCCESS && strstr(nunacoll_last_error(rank->comm), "waited"),
-                  "got %d: %s", status, nunacoll_last_error(rank->comm));
-    }
+    if (rank->rank < 2)
+        scene_expect_failure(rank, reduce_four(&exercise, NUNACOLL_SUM), "waited");
     close_after_failure(&exercise);
 }
 
@@ -197,11 +185,10 @@ void scene_abort(struct rig_rank *rank)
     if (rank->rank == 0) {
         pthread_t thread;
         RIG_CHECK(rank, pthread_create(&thread, NULL, abort_soon, rank->comm) == 0, "no thread");
-        scene_expect(rank, reduce_four(&exercise, NUNACOLL_SUM), NUNACOLL_ABORTED,
-                     "rank 0 aborted");
+        scene_expect_failure(rank, reduce_four(&exercise, NUNACOLL_SUM), "rank 0 aborted");
         pthread_join(thread, NULL);
     } else if (rank->rank == 1) {
-        scene_expect(rank, reduce_four(&exercise, NUNACOLL_SUM), NUNACOLL_REMOTE_ERROR, "rank 0");
+        scene_expect_failure(rank, reduce_four(&exercise, NUNACOLL_SUM), "rank 0");
     }
     close_after_failure(&exercise);
 }

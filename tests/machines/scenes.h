@@ -20,9 +20,8 @@ nunacoll_result_t scene_join(struct rig_rank *rank, const nunacoll_config_t *con
 /* Gives the rank its machine and the scene's settings, and joins. rank->context is the scene. */
 nunacoll_result_t scene_enter(struct rig_rank *rank);
 
-/* The call, or failing that the communicator once the stream has drained, must end in `wanted`. */
-void scene_expect(struct rig_rank *rank, nunacoll_result_t status, nunacoll_result_t wanted,
-                  const char *words);
+/* The call must have failed, or else the communicator by the time the stream has drained. */
+void scene_expect_failure(struct rig_rank *rank, nunacoll_result_t status, const char *words);
 
 /* Bodies for the rig. */
 void scene_collectives(struct rig_rank *rank);

@@ -9,4 +9,4 @@ add_library(nuna_backend_cuda STATIC
   access.c backend.c kernels.c launch.c load.c scratch.c timing.c vmm.c)
 target_link_libraries(nuna_backend_cuda PUBLIC nuna_cuda_driver nuna_gpu_kernels)
 include(${CMAKE_CURRENT_SOURCE_DIR}/probe.cmake OPTIONAL)
-include(${CMAKE_CURRENT_SOURCE_DIR}/nccl.cmake OPTIONAL)
+include(${CMAKE_CURRENT_SOURCE_DIR}/nccl.cmake)

@@ -65,7 +65,8 @@ extern "C" __global__ void nuna_bridge_combine(Address to, Address inputs, uint3
 extern "C" __global__ void nuna_bridge_enter(nuna_gate gate, nuna_signature signature)
 {
     bool failed = from_host(gate.fault_kind) | from_host(&gate.mailbox->stopped);
-    gate.stamps[gate.rank] = {signature, failed ? NUNA_STAMP_FAILED : NUNA_STAMP_SOUND};
+    gate.stamps[gate.rank].signature = signature;
+    gate.stamps[gate.rank].state = failed ? NUNA_STAMP_FAILED : NUNA_STAMP_SOUND;
     to_host(&gate.mailbox->crossings, from_host(&gate.mailbox->crossings) + 1);
 }
 

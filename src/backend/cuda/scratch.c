@@ -2,8 +2,6 @@
 #include "backend/cuda/nccl_window.h"
 #include "backend/cuda/rank.h"
 
-#pragma weak nuna_nccl_mapper_open
-
 static nunacoll_result_t map_with_open_mapper(struct nuna_cuda_rank *rank, uint64_t bytes,
                                               bool multicast)
 {

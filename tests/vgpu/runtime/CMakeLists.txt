@@ -16,3 +16,17 @@ target_link_libraries(vgpu-cudart PRIVATE vgpu_front_driver INTERFACE nuna_cuda_
 target_link_options(vgpu-cudart PRIVATE LINKER:--version-script=${version_script},-z,defs)
 set_target_properties(vgpu-cudart PROPERTIES OUTPUT_NAME cudart SOVERSION ${cuda_major}
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/vgpu)
+
+if(NOT TARGET vgpu-run)
+  return()
+endif()
+set(program ${CMAKE_CURRENT_SOURCE_DIR}/program.cu)
+add_custom_command(OUTPUT program.o
+  COMMAND ${NUNACOLL_NVCC} -gencode=arch=compute_80,code=compute_80 -Xcompiler=-fPIC -c ${program}
+          -o program.o
+  DEPENDS program.cu program.h VERBATIM)
+nunacoll_add_test(vgpu-runtime UNREGISTERED SOURCES test_runtime.c program.o
+                  LIBRARIES vgpu-cudart stdc++)
+add_dependencies(test-vgpu-runtime vgpu-run)
+nunacoll_register_test(vgpu-runtime $<TARGET_FILE:vgpu-run> --gpus 3 --sms 6 --
+                       $<TARGET_FILE:test-vgpu-runtime>)

@@ -1,0 +1,6 @@
+if(NUNACOLL_HAVE_CUDA)
+  target_sources(nuna_comm_objects PRIVATE nccl.c)
+  target_link_libraries(nuna_comm_objects PUBLIC nuna_backend_cuda)
+else()
+  target_sources(nuna_comm_objects PRIVATE nccl_absent.c)
+endif()

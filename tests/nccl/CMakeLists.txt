@@ -1,0 +1,37 @@
+if(NOT NUNACOLL_HAVE_NCCL OR NOT TARGET vgpu-run)
+  nunacoll_skip_test(nccl "no CUDA toolkit, or no headers of NCCL 2.28 or later")
+  return()
+endif()
+
+add_library(nuna_test_party STATIC party.c)
+target_link_libraries(nuna_test_party PUBLIC nuna_test_exercise nuna_nccl_headers)
+
+# nccl_test(NAME PROGRAM VERSION): runs PROGRAM on vgpu, with that generation's stand-in.
+function(nccl_test name program version)
+  nunacoll_register_test(${name} env NUNACOLL_BACKEND=cuda
+                         LD_LIBRARY_PATH=$<TARGET_FILE_DIR:vgpu-nccl-${version}>
+                         $<TARGET_FILE:vgpu-run> --gpus 6 --sms 8 -- $<TARGET_FILE:${program}> ${ARGN})
+  add_dependencies(${program} vgpu-run vgpu-nccl-${version})
+endfunction()
+
+list(GET NUNACOLL_NCCL_VERSIONS 0 first)
+foreach(part front init machines)
+  nunacoll_add_test(nccl-${part} UNREGISTERED SOURCES test_${part}.c
+                    LIBRARIES nuna_test_party vgpu::nccl)
+  nccl_test(nccl-${part} test-nccl-${part} ${first})
+endforeach()
+target_sources(test-nccl-machines PRIVATE ../machines/scenes.c)
+
+foreach(version ${NUNACOLL_NCCL_VERSIONS})
+  set(name nccl-device-api-${version})
+  nunacoll_add_test(${name} UNREGISTERED SOURCES test_device_api.c
+                    LIBRARIES nuna_test_party vgpu-nccl-${version})
+  target_compile_definitions(test-${name} PRIVATE KERNELS=device_api_${version})
+  nunacoll_add_nccl_source(test-${name} ${version} device_api.cpp)
+  nunacoll_embed_kernels(test-${name} device_api_${version} device_api.cu PTX_ONLY
+                         FLAGS -isystem ${NUNACOLL_NCCL_INCLUDE_${version}})
+  nccl_test(${name} test-${name} ${version})
+  if(NOT version EQUAL first)
+    nccl_test(nccl-init-${version} test-nccl-init ${version} "--gtest_filter=*window*:*fall_back*")
+  endif()
+endforeach()

@@ -1,0 +1,90 @@
+/* The stand-in's windows and devcomms, under NCCL's own device code. */
+#include "tests/nccl/device_api.h"
+#include "tests/nccl/party.h"
+#include "tests/support/harness.h"
+#include "tests/support/rig_cuda.h"
+
+extern const unsigned char KERNELS[];
+
+enum { INSET = NCCL_WIN_REQUIRED_ALIGNMENT, WORDS = 4 };
+
+struct team {
+    int size;
+    int multimem;
+};
+
+static void launch(struct rig_rank *rank, CUfunction kernel, void *devcomm, void *words, int round)
+{
+    const struct team *team = rank->context;
+    int values[WORDS] = {round + rank->rank}, multimem = team->multimem;
+    rig_write(rank, words, values, sizeof values);
+    RIG_CUDA(rank, LaunchKernel, kernel, 1, 1, 1, 1, 1, 1, 0, rank->stream,
+             (void *[]){&devcomm, &words, &multimem}, NULL);
+    rig_read(rank, values, words, sizeof values);
+    int first = round + rank->rank - rank->rank % team->size, last = first + team->size - 1;
+    RIG_CHECK(rank,
+              values[1] == (first + last) * team->size / 2 && values[2] == (multimem ? first : 0) &&
+                  values[3] == last,
+              "the words are %d, %d and %d", values[1], values[2], values[3]);
+}
+
+static void use_window(struct rig_rank *rank)
+{
+    const struct team *team = rank->context;
+    _Alignas(16) char devcomm[DEVCOMM_BYTES];
+    char *memory, *devcomm_copy = rig_alloc(rank, sizeof devcomm);
+    ncclWindow_t window;
+    CUmodule module;
+    CUfunction kernel;
+    RIG_CUDA(rank, ModuleLoadData, &module, KERNELS);
+    RIG_CUDA(rank, ModuleGetFunction, &kernel, module, "use_window");
+    PARTY_OK(rank, ncclMemAlloc((void **)&memory, 2 * INSET));
+    PARTY_OK(rank, ncclCommWindowRegister(party_comm, memory + INSET, WORDS * sizeof(int), &window,
+                                          NCCL_WIN_COLL_SYMMETRIC));
+    PARTY_OK(rank, devcomm_create(party_comm, 2, team->multimem, devcomm));
+    rig_write(rank, devcomm_copy, devcomm, sizeof devcomm);
+    for (int round = 10; round <= 30; round += 10)
+        launch(rank, kernel, devcomm_copy, memory + INSET, round);
+    rig_free(rank, devcomm_copy, sizeof devcomm);
+    PARTY_OK(rank, devcomm_destroy(party_comm, devcomm));
+    PARTY_OK(rank, ncclCommWindowDeregister(party_comm, window));
+    PARTY_OK(rank, ncclMemFree(memory));
+    RIG_CUDA(rank, ModuleUnload, module);
+}
+
+static void pointers_and_barriers_work(void **state)
+{
+    (void)state;
+    party_run((struct party){3, RIG_PROCESSES, .context = &(struct team){3, false}}, use_window);
+}
+
+static void multimem_works_in_each_team(void **state)
+{
+    (void)state;
+    party_run(
+        (struct party){6, RIG_THREADS, false, "VGPU_NCCL_MACHINES", "2,4", &(struct team){2, true}},
+        use_window);
+}
+
+static void ask_for_what_is_missing(struct rig_rank *rank)
+{
+    _Alignas(16) char devcomm[DEVCOMM_BYTES];
+    void *memory;
+    ncclWindow_t window;
+    PARTY_OK(rank, ncclMemAlloc(&memory, INSET));
+    PARTY_OK(rank, ncclCommWindowRegister(party_comm, memory, INSET, &window, 0));
+    RIG_CHECK(rank, devcomm_create(party_comm, 0, false, devcomm) == ncclInvalidUsage,
+              "there is a devcomm");
+    PARTY_OK(rank, ncclCommWindowDeregister(party_comm, window));
+    PARTY_OK(rank, ncclMemFree(memory));
+}
+
+static void without_support_only_the_devcomm_fails(void **state)
+{
+    (void)state;
+    party_run((struct party){2, .knob = "NCCL_WIN_ENABLE", .value = "0"}, ask_for_what_is_missing);
+}
+
+NUNA_TEST_MAIN("nccl_device_api", cmocka_unit_test(pointers_and_barriers_work),
+               cmocka_unit_test(multimem_works_in_each_team),
+               cmocka_unit_test(without_support_only_the_devcomm_fails))

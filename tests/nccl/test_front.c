@@ -1,0 +1,272 @@
+/* The stand-in NCCL itself, as a client sees it. */
+#include <string.h>
+#include <unistd.h>
+
+#include "tests/nccl/party.h"
+#include "tests/support/harness.h"
+#include "tests/support/reference.h"
+#include "tests/support/rig_cuda.h"
+
+enum { RANKS = 3, LONG_COUNT = 20000, ROOM = RANKS * LONG_COUNT * sizeof(int) };
+
+struct buffers {
+    struct rig_rank *rank;
+    int *send, *recv;
+};
+
+/* Element i of rank r is 1000000 * r + i. */
+static struct buffers open_buffers(struct rig_rank *rank)
+{
+    static _Thread_local int values[RANKS * LONG_COUNT];
+    struct buffers buffers = {rank, rig_alloc(rank, ROOM), rig_alloc(rank, ROOM)};
+    for (int i = 0; i < RANKS * LONG_COUNT; i++)
+        values[i] = 1000000 * rank->rank + i;
+    rig_write(rank, buffers.send, values, ROOM);
+    return buffers;
+}
+
+static void close_buffers(const struct buffers *buffers)
+{
+    rig_free(buffers->rank, buffers->send, ROOM);
+    rig_free(buffers->rank, buffers->recv, ROOM);
+}
+
+static void expect_run(const struct buffers *buffers, int at, int count, int first, int step)
+{
+    static _Thread_local int values[LONG_COUNT];
+    rig_read(buffers->rank, values, buffers->recv + at, count * sizeof *values);
+    for (int i = 0; i < count; i++)
+        RIG_CHECK(buffers->rank, values[i] == first + i * step, "element %d is %d, not %d", at + i,
+                  values[i], first + i * step);
+}
+
+static void expect_parts(const struct buffers *buffers, int count, int first)
+{
+    for (int from = 0; from < RANKS; from++)
+        expect_run(buffers, from * count, count, 1000000 * from + first, 1);
+}
+
+static void move_and_sum(struct rig_rank *rank)
+{
+    struct buffers b = open_buffers(rank);
+    int me = rank->rank, count = *(const int *)rank->context;
+    PARTY_OK(rank,
+             ncclAllReduce(b.send, b.recv, count, ncclInt, ncclSum, party_comm, rank->stream));
+    expect_run(&b, 0, count, 3000000, RANKS);
+    PARTY_OK(rank,
+             ncclReduceScatter(b.send, b.recv, count, ncclInt, ncclSum, party_comm, rank->stream));
+    expect_run(&b, 0, count, 3000000 + RANKS * me * count, RANKS);
+    PARTY_OK(rank, ncclAllGather(b.send, b.recv, count, ncclInt, party_comm, rank->stream));
+    expect_parts(&b, count, 0);
+    PARTY_OK(rank, ncclAlltoAll(b.send, b.recv, count, ncclInt, party_comm, rank->stream));
+    expect_parts(&b, count, me * count);
+    PARTY_OK(rank, ncclBroadcast(b.send, b.recv, count, ncclInt, 2, party_comm, rank->stream));
+    expect_run(&b, 0, count, 2000000, 1);
+    PARTY_OK(rank, ncclScatter(b.send, b.recv, count, ncclInt, 1, party_comm, rank->stream));
+    expect_run(&b, 0, count, 1000000 + me * count, 1);
+    PARTY_OK(rank,
+             ncclReduce(b.send, b.recv, count, ncclInt, ncclMax, 0, party_comm, rank->stream));
+    expect_run(&b, 0, count, me == 0 ? 2000000 : 1000000 + me * count, 1);
+    PARTY_OK(rank, ncclGather(b.send, b.recv, count, ncclInt, 1, party_comm, rank->stream));
+    if (me == 1)
+        expect_parts(&b, count, 0);
+
+    ncclGroupStart();
+    for (int peer = 0; peer < RANKS; peer++) {
+        ncclSend(b.send + peer * count, count, ncclInt, peer, party_comm, rank->other_stream);
+        ncclRecv(b.recv + peer * count, count, ncclInt, peer, party_comm,
+                 peer ? rank->other_stream : rank->stream);
+    }
+    PARTY_OK(rank, ncclGroupEnd());
+    expect_parts(&b, count, me * count);
+    close_buffers(&b);
+}
+
+static void every_collective_works(void **state)
+{
+    (void)state;
+    party_run((struct party){RANKS, RIG_PROCESSES, .context = &(int){LONG_COUNT}}, move_and_sum);
+    party_run((struct party){RANKS, .non_blocking = true, .context = &(int){5}}, move_and_sum);
+}
+
+static uint64_t number(nunacoll_datatype_t type, int value)
+{
+    return reference_types[type].exponent_bits ? reference_encode(type, value) : (uint64_t)value;
+}
+
+/* Ranks hold 2 and 4, which every type reduces exactly. The last operator multiplies them by 1 and
+ * 2 before it adds them. */
+static void reduce_two_numbers(struct rig_rank *rank)
+{
+    static const int results[] = {6, 8, 4, 2, 3, 10};
+    uint64_t *element = rig_alloc(rank, sizeof *element);
+    for (int type = 0; type < REFERENCE_TYPES; type++) {
+        for (int op = 0; op <= ncclNumOps; op++) {
+            uint64_t bits = number(type, 2 << rank->rank), scalar = number(type, 1 + rank->rank);
+            ncclRedOp_t chosen = op;
+            if (op == ncclNumOps)
+                PARTY_OK(rank, ncclRedOpCreatePreMulSum(&chosen, &scalar, type,
+                                                        ncclScalarHostImmediate, party_comm));
+            rig_write(rank, element, &bits, sizeof bits);
+            PARTY_OK(rank,
+                     ncclAllReduce(element, element, 1, type, chosen, party_comm, rank->stream));
+            if (op == ncclNumOps)
+                PARTY_OK(rank, ncclRedOpDestroy(chosen, party_comm));
+            rig_read(rank, &bits, element, sizeof bits);
+            RIG_CHECK(rank, bits == number(type, results[op]), "operator %d on %s gave %#llx", op,
+                      reference_types[type].name, (unsigned long long)bits);
+        }
+    }
+    rig_free(rank, element, sizeof *element);
+}
+
+static void every_type_and_operator_reduces(void **state)
+{
+    (void)state;
+    party_run((struct party){.nranks = 2}, reduce_two_numbers);
+}
+
+static void sum_in_place(struct rig_rank *rank, void *buffer)
+{
+    PARTY_OK(rank, ncclAllReduce(buffer, buffer, 4, ncclInt, ncclSum, party_comm, rank->stream));
+}
+
+static void mix_streams_and_graphs(struct rig_rank *rank)
+{
+    struct buffers b = open_buffers(rank);
+    struct rig_graph *graph = rig_graph_capture(rank, sum_in_place, b.recv);
+    rig_delay(rank, rank->rank * 10000, rank->other_stream);
+    PARTY_OK(rank, ncclBroadcast(b.send, b.recv, 4, ncclInt, 1, party_comm, rank->other_stream));
+    rig_graph_replay(rank, graph);
+    PARTY_OK(rank,
+             ncclAllReduce(b.recv, b.recv, 4, ncclInt, ncclSum, party_comm, rank->other_stream));
+    rig_graph_replay(rank, graph);
+    expect_run(&b, 0, 4, 27000000, 27);
+    rig_graph_free(rank, graph);
+    close_buffers(&b);
+}
+
+static void launches_keep_one_order(void **state)
+{
+    (void)state;
+    party_run((struct party){.nranks = RANKS}, mix_streams_and_graphs);
+}
+
+static void gather_on_child(const struct buffers *b, ncclComm_t child, int first, int second)
+{
+    struct rig_rank *rank = b->rank;
+    ncclResult_t result = ncclAllGather(b->send, b->recv, 1, ncclInt, child, rank->stream);
+    PARTY_OK(rank, party_settle(child, result));
+    expect_run(b, 0, 2, 1000000 * first, 1000000 * (second - first));
+    PARTY_OK(rank, ncclCommDestroy(child));
+}
+
+static void make_children(struct rig_rank *rank)
+{
+    struct buffers b = open_buffers(rank);
+    ncclComm_t child = party_comm;
+    int count;
+    ncclResult_t result = ncclCommSplit(party_comm, rank->rank == 1 ? NCCL_SPLIT_NOCOLOR : 7,
+                                        -rank->rank, &child, NULL);
+    RIG_CHECK(rank, result == ncclInProgress, "the split gave %d", result);
+    PARTY_OK(rank, result);
+    RIG_CHECK(rank, !child == (rank->rank == 1), "the child is %p", (void *)child);
+    if (child)
+        gather_on_child(&b, child, 2, 0);
+    if (rank->rank != 0) {
+        PARTY_OK(rank, ncclCommShrink(party_comm, &(int){0}, 1, &child, NULL, NCCL_SHRINK_DEFAULT));
+        PARTY_OK(rank, ncclCommCount(child, &count));
+        RIG_CHECK(rank, count == 2, "%d ranks are left", count);
+        gather_on_child(&b, child, 1, 2);
+    }
+    close_buffers(&b);
+}
+
+static void splits_and_shrinks_finish_late(void **state)
+{
+    (void)state;
+    party_run((struct party){RANKS, RIG_THREADS, true, "VGPU_NCCL_LATE_MS", "20", NULL},
+              make_children);
+}
+
+static void init_from_one_thread(struct rig_rank *rank)
+{
+    ncclComm_t comms[2];
+    int device, place;
+    PARTY_OK(rank, ncclCommInitAll(comms, 2, (int[]){2, 1}));
+    PARTY_OK(rank, ncclCommCuDevice(comms[0], &device));
+    PARTY_OK(rank, ncclCommUserRank(comms[1], &place));
+    RIG_CHECK(rank, device == 2 && place == 1, "device %d, rank %d", device, place);
+    PARTY_OK(rank, ncclCommDestroy(comms[0]));
+    PARTY_OK(rank, ncclCommDestroy(comms[1]));
+
+    ncclUniqueId id;
+    PARTY_OK(rank, ncclGetUniqueId(&id));
+    ncclGroupStart();
+    for (int i = 0; i < 2; i++)
+        PARTY_OK(rank, ncclCommInitRankScalable(&comms[i], 2, i, 1, &id, NULL));
+    RIG_CHECK(rank,
+              ncclGroupEnd() == ncclInvalidUsage && strstr(ncclGetLastError(NULL), "Duplicate GPU"),
+              "two ranks share a GPU");
+    PARTY_OK(rank, ncclCommAbort(comms[0]));
+    PARTY_OK(rank, ncclCommAbort(comms[1]));
+
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    PARTY_OK(rank, ncclGetUniqueId(&id));
+    RIG_CHECK(rank, ncclCommInitRankConfig(comms, 2, id, 0, &config) == ncclInProgress,
+              "init blocked or failed");
+    RIG_CHECK(rank, ncclCommCount(comms[0], &place) == ncclInvalidArgument,
+              "it is ready without its peer");
+    PARTY_OK(rank, ncclCommAbort(comms[0]));
+}
+
+static void one_thread_inits_and_gives_up(void **state)
+{
+    (void)state;
+    party_run((struct party){.nranks = 1}, init_from_one_thread);
+}
+
+static void disagree(struct rig_rank *rank)
+{
+    struct buffers b = open_buffers(rank);
+    ncclResult_t error;
+    RIG_CHECK(rank,
+              ncclAllReduce(b.send, b.recv, 1, 99, ncclSum, party_comm, rank->stream) ==
+                  ncclInvalidArgument,
+              "type 99 passed");
+    PARTY_OK(rank, ncclAllReduce(b.send, b.recv, 1 + rank->rank, ncclInt, ncclSum, party_comm,
+                                 rank->stream));
+    rig_sync(rank);
+    PARTY_OK(rank, ncclCommGetAsyncError(party_comm, &error));
+    RIG_CHECK(rank, error == ncclInvalidUsage, "the error is %d", error);
+    close_buffers(&b);
+}
+
+static void wait_in_vain(struct rig_rank *rank)
+{
+    struct buffers b = open_buffers(rank);
+    if (rank->rank == 0) {
+        sum_in_place(rank, b.send);
+        usleep(50000);
+        RIG_CHECK(rank, nuna_cu.StreamQuery(rank->stream) == CUDA_ERROR_NOT_READY,
+                  "it ended without its peer");
+        PARTY_OK(rank, ncclCommAbort(party_comm));
+        party_comm = NULL;
+    }
+    close_buffers(&b);
+}
+
+static void mistakes_and_aborts_end_the_kernels(void **state)
+{
+    (void)state;
+    party_run((struct party){.nranks = 2}, disagree);
+    party_run((struct party){.nranks = 2}, wait_in_vain);
+}
+
+NUNA_TEST_MAIN("nccl_front", cmocka_unit_test(every_collective_works),
+               cmocka_unit_test(every_type_and_operator_reduces),
+               cmocka_unit_test(launches_keep_one_order),
+               cmocka_unit_test(splits_and_shrinks_finish_late),
+               cmocka_unit_test(one_thread_inits_and_gives_up),
+               cmocka_unit_test(mistakes_and_aborts_end_the_kernels))

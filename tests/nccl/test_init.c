@@ -1,0 +1,236 @@
+/* nunacoll_comm_init_nccl on one machine: windows, and every way of falling back from them. */
+#include <dlfcn.h>
+#include <string.h>
+
+#include "backend/cuda/nccl_adapter.h"
+#include "tests/machines/exercise.h"
+#include "tests/nccl/party.h"
+#include "tests/support/harness.h"
+
+#define UNAWARE "PLACEMENT=off,ROUTING=off"
+
+struct wish {
+    const char *mapping;
+    bool multicast; /* where the GPUs have it */
+    const char *settings;
+    nunacoll_lookup_fn lookup;
+};
+
+static void join(struct rig_rank *rank, void *nccl_comm)
+{
+    const struct wish *wish = rank->context;
+    rank->config.device = -1;
+    rank->config.settings = wish->settings ? wish->settings : UNAWARE;
+    RIG_OK(rank,
+           nunacoll_comm_init_nccl_with(&rank->comm, nccl_comm, wish->lookup, NULL, &rank->config));
+}
+
+static void check_mapping(struct rig_rank *rank)
+{
+    const struct wish *wish = rank->context;
+    nunacoll_comm_info_t info = {.size = sizeof info};
+    RIG_OK(rank, nunacoll_comm_get_info(rank->comm, &info));
+    RIG_CHECK(rank, strcmp(info.mapping, wish->mapping) == 0, "the mapping is %s", info.mapping);
+    bool multicast = wish->multicast && rig_platform()->multicast && rank->nranks > 1;
+    RIG_CHECK(rank, info.multicast == multicast, "multicast is %d", info.multicast);
+}
+
+static void join_and_reduce(struct rig_rank *rank)
+{
+    struct exercise exercise;
+    exercise_open(&exercise, rank, NULL, 64 << 10);
+    rig_together(rank, join, party_comm);
+    check_mapping(rank);
+    exercise_collectives(&exercise, 300);
+    exercise_close(&exercise);
+}
+
+static const struct wish windows = {"nccl-window", true, NULL, NULL},
+                         own_mapping = {"vmm", true, NULL, NULL};
+
+static void scratch_is_a_window(void **state)
+{
+    (void)state;
+    party_run((struct party){1, .context = &windows}, join_and_reduce);
+    party_run((struct party){3, RIG_PROCESSES, .context = &windows}, join_and_reduce);
+    party_run((struct party){2, RIG_GROUP, .context = &windows}, join_and_reduce);
+}
+
+static void the_probe_works_through_windows(void **state)
+{
+    (void)state;
+    party_run((struct party){2, .context = &(struct wish){"nccl-window", true,
+                                                          "PLACEMENT=on,ROUTING=on", NULL}},
+              join_and_reduce);
+}
+
+static void a_non_blocking_communicator_serves(void **state)
+{
+    (void)state;
+    party_run((struct party){2, .non_blocking = true, .context = &windows}, join_and_reduce);
+    party_run((struct party){2, RIG_THREADS, true, "VGPU_NCCL_LATE_MS", "30", &windows},
+              join_and_reduce);
+}
+
+static void multicast_goes_through_windows(void **state)
+{
+    (void)state;
+    if (!rig_platform()->multicast)
+        skip();
+    party_run(
+        (struct party){4, .context = &(struct wish){"nccl-window", true,
+                                                    UNAWARE ",ALGO=one-shot-multicast", NULL}},
+        join_and_reduce);
+}
+
+static void windows_work_without_multicast(void **state)
+{
+    (void)state;
+    party_run((struct party){2, RIG_THREADS, true, "NCCL_NVLS_ENABLE", "0",
+                             &(struct wish){"nccl-window", false, NULL, NULL}},
+              join_and_reduce);
+}
+
+static void reduce_in_a_window(struct rig_rank *rank)
+{
+    enum { COUNT = 1000 };
+    int values[COUNT];
+    void *memory;
+    nunacoll_window_t window;
+    join(rank, party_comm);
+    check_mapping(rank);
+    RIG_OK(rank, nunacoll_mem_alloc(&memory, sizeof values, rank->comm));
+    RIG_OK(rank, nunacoll_window_register(rank->comm, memory, sizeof values, &window));
+    for (int i = 0; i < COUNT; i++)
+        values[i] = i << rank->rank;
+    rig_write(rank, memory, values, sizeof values);
+    RIG_OK(rank, nunacoll_all_reduce_window(window, 0, window, 0, COUNT, NUNACOLL_INT32,
+                                            NUNACOLL_SUM, rank->comm, rank->stream));
+    rig_read(rank, values, memory, sizeof values);
+    for (int i = 0; i < COUNT; i++)
+        RIG_CHECK(rank, values[i] == 7 * i, "element %d is %d", i, values[i]);
+}
+
+static void zero_copy_buffers_are_windows_too(void **state)
+{
+    (void)state;
+    party_run((struct party){3, .context = &(struct wish){"nccl-window", true,
+                                                          UNAWARE ",ALGO=zero-copy", NULL}},
+              reduce_in_a_window);
+}
+
+static void all_ranks_fall_back_together(void **state)
+{
+    (void)state;
+    static const char *const obstacles[][2] = {
+        {"NCCL_WIN_ENABLE", "0"},
+        {"VGPU_NCCL_MACHINES", "1,1"},
+        {"VGPU_NCCL_FAIL", "ncclMemAlloc:1"},
+        {"VGPU_NCCL_FAIL", "ncclDevCommCreate:0"},
+        {"VGPU_NCCL_FAIL", "ncclCommWindowRegister:1"},
+    };
+    for (size_t i = 0; i < sizeof obstacles / sizeof *obstacles; i++)
+        party_run(
+            (struct party){2, RIG_THREADS, i % 2, obstacles[i][0], obstacles[i][1], &own_mapping},
+            join_and_reduce);
+}
+
+static int version_2_27(int *version)
+{
+    *version = 22707;
+    return 0;
+}
+
+static void *look_up_old_nccl(const char *symbol, void *context)
+{
+    (void)context;
+    if (strcmp(symbol, "ncclGetVersion") == 0)
+        return version_2_27;
+    return strstr(symbol, "DevComm") || strstr(symbol, "Team") ? NULL : dlsym(RTLD_DEFAULT, symbol);
+}
+
+static void an_nccl_without_an_adapter_serves(void **state)
+{
+    (void)state;
+    party_run((struct party){2, .context = &(struct wish){"vmm", true, NULL, look_up_old_nccl}},
+              join_and_reduce);
+}
+
+static void headers_fit_as_nccl_allows(void **state)
+{
+    (void)state;
+    assert_true(nuna_nccl_headers_fit(22809, 22807));
+    assert_false(nuna_nccl_headers_fit(22809, 22803));
+    assert_false(nuna_nccl_headers_fit(22803, 22809));
+    assert_false(nuna_nccl_headers_fit(22809, 22902));
+    assert_true(nuna_nccl_headers_fit(22902, 23207));
+    assert_false(nuna_nccl_headers_fit(23207, 23007));
+}
+
+static void expect(struct rig_rank *rank, nunacoll_result_t status, nunacoll_result_t wanted,
+                   const char *words)
+{
+    const char *message = nunacoll_last_error(NULL);
+    RIG_CHECK(rank, status == wanted && strstr(message, words) && !rank->comm, "got %d: %s", status,
+              message);
+}
+
+static void *find_nothing(const char *symbol, void *context)
+{
+    (void)symbol;
+    return context;
+}
+
+static void make_mistakes(struct rig_rank *rank)
+{
+    nunacoll_config_t config = rank->config;
+    expect(rank, nunacoll_comm_init_nccl(NULL, party_comm, NULL), NUNACOLL_INVALID_ARGUMENT,
+           "comm is NULL");
+    expect(rank, nunacoll_comm_init_nccl(&rank->comm, NULL, NULL), NUNACOLL_INVALID_ARGUMENT,
+           "nccl_comm is NULL");
+    expect(rank, nunacoll_comm_init_nccl_with(&rank->comm, party_comm, find_nothing, NULL, NULL),
+           NUNACOLL_UNSUPPORTED, "no loaded NCCL");
+    config.device = 0;
+    expect(rank, nunacoll_comm_init_nccl(&rank->comm, party_comm, &config),
+           NUNACOLL_INVALID_ARGUMENT, "rank 1: config->device is 0");
+    config.device = -1;
+    config.backend = rank->rank ? NUNACOLL_BACKEND_AUTO : NUNACOLL_BACKEND_HOST;
+    expect(rank, nunacoll_comm_init_nccl(&rank->comm, party_comm, &config),
+           NUNACOLL_INVALID_ARGUMENT, "set to host");
+    join_and_reduce(rank);
+}
+
+static void mistakes_are_named_and_leave_nccl_usable(void **state)
+{
+    (void)state;
+    party_run((struct party){2, .context = &windows}, make_mistakes);
+}
+
+static void come_alone(struct rig_rank *rank)
+{
+    rank->config.timeout_seconds = 0.3;
+    if (rank->rank == 0)
+        expect(rank, nunacoll_comm_init_nccl(&rank->comm, party_comm, &rank->config),
+               NUNACOLL_TIMEOUT, "waited");
+    rig_barrier(rank);
+    PARTY_OK(rank, ncclCommAbort(party_comm));
+    party_comm = NULL;
+}
+
+static void init_has_a_deadline(void **state)
+{
+    (void)state;
+    party_run((struct party){.nranks = 2}, come_alone);
+}
+
+NUNA_TEST_MAIN("nccl_init", cmocka_unit_test(scratch_is_a_window),
+               cmocka_unit_test(the_probe_works_through_windows),
+               cmocka_unit_test(a_non_blocking_communicator_serves),
+               cmocka_unit_test(multicast_goes_through_windows),
+               cmocka_unit_test(windows_work_without_multicast),
+               cmocka_unit_test(zero_copy_buffers_are_windows_too),
+               cmocka_unit_test(all_ranks_fall_back_together),
+               cmocka_unit_test(an_nccl_without_an_adapter_serves),
+               cmocka_unit_test(headers_fit_as_nccl_allows),
+               cmocka_unit_test(mistakes_are_named_and_leave_nccl_usable),
+               cmocka_unit_test(init_has_a_deadline))

@@ -1,0 +1,118 @@
+/* GPUs on several machines, with NCCL between them. */
+#include <string.h>
+
+#include "tests/machines/scenes.h"
+#include "tests/nccl/party.h"
+#include "tests/support/harness.h"
+
+nunacoll_result_t scene_join(struct rig_rank *rank, const nunacoll_config_t *config)
+{
+    return nunacoll_comm_init_nccl(&rank->comm, party_comm, config);
+}
+
+/* `teams` gives the sizes of NCCL's NVLink domains. */
+static void play(struct scene scene, const char *teams, rig_body body)
+{
+    party_run((struct party){(int)strlen(scene.machines), scene.mode, false, "VGPU_NCCL_MACHINES",
+                             teams, &scene},
+              body);
+}
+
+static void uneven_domains_work(void **state)
+{
+    (void)state;
+    play((struct scene){"aaabb", .settings = "SLOT_BYTES=256", .mode = RIG_PROCESSES}, "3,2",
+         scene_collectives);
+    play((struct scene){"aba", .invariant = true, .mode = RIG_GROUP}, "1,1,1", scene_collectives);
+}
+
+static void every_type_and_operator_reduces(void **state)
+{
+    (void)state;
+    play((struct scene){.machines = "abb"}, "1,2", scene_reductions);
+}
+
+static void invariant_gives_the_bits_of_one_machine(void **state)
+{
+    (void)state;
+    play((struct scene){"abb", .invariant = true}, "1,2", scene_reductions);
+}
+
+static void the_fused_call_works(void **state)
+{
+    (void)state;
+    play((struct scene){"abb", .settings = "SLOT_BYTES=1024"}, "1,2", scene_fused);
+}
+
+static void graphs_and_streams_work(void **state)
+{
+    (void)state;
+    struct scene scene = {"aab", .settings = "SLOT_BYTES=256"};
+    party_run((struct party){3, RIG_THREADS, true, "VGPU_NCCL_MACHINES", "2,1", &scene},
+              scene_graph_and_streams);
+}
+
+static void an_nvlink_domain_spans_machines(void **state)
+{
+    (void)state;
+    play((struct scene){"aabb", .domains = "aaaa"}, "4", scene_collectives);
+    play((struct scene){"abcd", .domains = "aabb"}, "2,2", scene_refusals);
+}
+
+static void without_windows_each_machine_is_a_domain(void **state)
+{
+    (void)state;
+    party_run((struct party){3, RIG_THREADS, false, "NCCL_WIN_ENABLE", "0",
+                             &(struct scene){.machines = "aab"}},
+              scene_refusals);
+}
+
+static void domains_that_disagree_fail(void **state)
+{
+    (void)state;
+    play((struct scene){.machines = "aabb"}, "2,2", scene_domains_disagree);
+}
+
+/* Ranks 0 and 1 disagree, and NCCL still carries what their kernels left to ranks 2 and 3. */
+static void fail_within_a_domain(struct rig_rank *rank)
+{
+    char *buffer = rig_alloc(rank, 16);
+    RIG_OK(rank, scene_enter(rank));
+    nunacoll_result_t status = nunacoll_all_reduce(buffer, buffer, 4, NUNACOLL_INT32,
+                                                   rank->rank == 1 ? NUNACOLL_MAX : NUNACOLL_SUM,
+                                                   rank->comm, rank->stream);
+    scene_expect_failure(rank, status, "");
+    rig_barrier(rank);
+    RIG_OK(rank, nunacoll_comm_destroy(rank->comm));
+    rank->comm = NULL;
+    rig_free(rank, buffer, 16);
+}
+
+static void no_rank_takes_a_failed_domains_data_for_sound(void **state)
+{
+    (void)state;
+    play((struct scene){"aabb", .timeout_seconds = 20}, "2,2", fail_within_a_domain);
+}
+
+static void a_late_domain_times_out(void **state)
+{
+    (void)state;
+    play((struct scene){"aabb", .timeout_seconds = 5}, "2,2", scene_domain_is_late);
+}
+
+static void an_abort_ends_the_wait_for_another_domain(void **state)
+{
+    (void)state;
+    play((struct scene){.machines = "aabb"}, "2,2", scene_abort);
+}
+
+NUNA_TEST_MAIN("nccl_machines", cmocka_unit_test(uneven_domains_work),
+               cmocka_unit_test(every_type_and_operator_reduces),
+               cmocka_unit_test(invariant_gives_the_bits_of_one_machine),
+               cmocka_unit_test(the_fused_call_works), cmocka_unit_test(graphs_and_streams_work),
+               cmocka_unit_test(an_nvlink_domain_spans_machines),
+               cmocka_unit_test(without_windows_each_machine_is_a_domain),
+               cmocka_unit_test(domains_that_disagree_fail),
+               cmocka_unit_test(no_rank_takes_a_failed_domains_data_for_sound),
+               cmocka_unit_test(a_late_domain_times_out),
+               cmocka_unit_test(an_abort_ends_the_wait_for_another_domain))
