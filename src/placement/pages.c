@@ -4,11 +4,11 @@
 #include "base/status.h"
 #include "placement/placement.h"
 
-int nuna_page_domain(const struct nuna_scratch_map *map, int domain_count, uint32_t offset)
+int nuna_page_domain(const int8_t *page_domain, int domain_count, uint32_t offset)
 {
-    if (!map || offset >= NUNA_PROBED_BYTES_MAX)
+    if (!page_domain || offset >= NUNA_PROBED_BYTES_MAX)
         return NUNA_UNKNOWN;
-    int8_t domain = map->page_domain[offset / NUNA_PROBED_PAGE_BYTES];
+    int8_t domain = page_domain[offset / NUNA_PROBED_PAGE_BYTES];
     return domain >= 0 && domain < domain_count ? domain : NUNA_UNKNOWN;
 }
 
@@ -16,17 +16,18 @@ int nuna_page_domain(const struct nuna_scratch_map *map, int domain_count, uint3
 static void seek(struct nuna_page_pool *pool, int cursor, uint32_t offset)
 {
     int domain = cursor < pool->domain_count ? cursor : NUNA_UNKNOWN;
-    while (offset < pool->end && nuna_page_domain(pool->map, pool->domain_count, offset) != domain)
+    while (offset < pool->end &&
+           nuna_page_domain(pool->page_domain, pool->domain_count, offset) != domain)
         offset += pool->unit_bytes;
     pool->next[cursor] = offset;
 }
 
-void nuna_page_pool_init(struct nuna_page_pool *pool, const struct nuna_scratch_map *map,
-                         int domain_count, uint32_t offset, uint32_t bytes, uint32_t unit_bytes)
+void nuna_page_pool_init(struct nuna_page_pool *pool, const int8_t *page_domain, int domain_count,
+                         uint32_t offset, uint32_t bytes, uint32_t unit_bytes)
 {
     *pool = (struct nuna_page_pool){
-        .map = map,
-        .domain_count = map ? domain_count : 0,
+        .page_domain = page_domain,
+        .domain_count = page_domain ? domain_count : 0,
         .unit_bytes = unit_bytes,
         .end = offset + bytes,
     };
@@ -77,7 +78,8 @@ nunacoll_result_t nuna_match_pages(const struct nuna_machine *machine,
     for (uint32_t i = 0; i < unit_count; i++) {
         units[i].offset = offset + i * unit_bytes;
         for (int rank = 0; rank < machine->device_count; rank++) {
-            int domain = nuna_page_domain(&maps[rank], sides[rank].domain_count, units[i].offset);
+            int domain =
+                nuna_page_domain(maps[rank].page_domain, sides[rank].domain_count, units[i].offset);
             units[i].pattern = units[i].pattern * 1099511628211U + (uint64_t)(domain + 2);
             units[i].ranks_at_home += domain == sides[rank].home;
         }

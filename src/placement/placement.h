@@ -49,17 +49,17 @@ void nuna_claim_by_side(const struct nuna_sides *sides, const int8_t *domains, u
 
 /* A stretch of scratch, handed out in equal units. A unit's domain is that of its first page. */
 struct nuna_page_pool {
-    const struct nuna_scratch_map *map; /* NULL hands units out in order */
+    const int8_t *page_domain; /* as in a scratch map; NULL hands units out in order */
     int domain_count;
     uint32_t unit_bytes, end;
     uint32_t next[NUNA_CHIP_DOMAINS_MAX + 1]; /* by domain, and last for pages of none */
 };
 
-/* NUNA_UNKNOWN without a map, past its end, or where it names no domain of this chip. */
-int nuna_page_domain(const struct nuna_scratch_map *map, int domain_count, uint32_t offset);
+/* NUNA_UNKNOWN without labels, past their end, or where they name no domain of this chip. */
+int nuna_page_domain(const int8_t *page_domain, int domain_count, uint32_t offset);
 
-void nuna_page_pool_init(struct nuna_page_pool *pool, const struct nuna_scratch_map *map,
-                         int domain_count, uint32_t offset, uint32_t bytes, uint32_t unit_bytes);
+void nuna_page_pool_init(struct nuna_page_pool *pool, const int8_t *page_domain, int domain_count,
+                         uint32_t offset, uint32_t bytes, uint32_t unit_bytes);
 
 /* The offset of a unit in `domain`, or of the first free one if that is NUNA_UNKNOWN or has run
  * out. The pool must have a unit left. */

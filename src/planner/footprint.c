@@ -11,12 +11,26 @@ static uint32_t stacks_in(const struct nuna_chip *chip, int domain)
     return stacks ? stacks : UINT32_MAX >> (32 - chip->stack_count);
 }
 
+static enum nuna_paging paging_of(const struct nuna_study *study, enum nuna_pool_id pool)
+{
+    return pool == NUNA_POOLS ? NUNA_PAGES_SPREAD : study->scratch.pools[pool].paging;
+}
+
+static bool routes_by_address(const struct nuna_study *study, enum nuna_pool_id pool)
+{
+    return paging_of(study, pool) == NUNA_PAGES_CHOSEN && study->request.routing &&
+           !study->steerable;
+}
+
 /* Spreads a share of the blocks evenly over one domain's SMs, or over all. */
 static void spread(const struct nuna_study *study, struct nuna_arrangement arrangement, int domain,
                    double share, int page_domain, struct nuna_footprint *footprint)
 {
     const struct nuna_chip *chip = &study->request.machine->chip;
     uint32_t stacks = stacks_in(chip, page_domain);
+    uint32_t reachable = routes_by_address(study, arrangement.pool)
+                             ? nuna_unshunned_ports(chip, page_domain)
+                             : UINT32_MAX;
     struct nuna_source *last = NULL;
     for (int sm = 0; sm < chip->sm_count; sm++) {
         struct nuna_site site = chip->sms[sm];
@@ -25,28 +39,22 @@ static void spread(const struct nuna_study *study, struct nuna_arrangement arran
         if (!last || memcmp(&site, &chip->sms[last->sm], sizeof site) != 0) {
             last = &footprint->sources[footprint->source_count++];
             uint32_t ports = nuna_route_ports(chip, &study->splits[arrangement.split], site);
-            *last = (struct nuna_source){.sm = sm, .ports = ports, .stacks = stacks};
+            *last = (struct nuna_source){.sm = sm, .ports = ports & reachable, .stacks = stacks};
         }
         last->share += share / (domain >= 0 ? chip->domains[domain].sm_count : chip->sm_count);
     }
 }
 
-static enum nuna_paging paging_of(const struct nuna_study *study, enum nuna_pool_id pool)
-{
-    return pool == NUNA_POOLS ? NUNA_PAGES_SPREAD : study->scratch.pools[pool].paging;
-}
-
 /* As the slot tables choose it, for a role in `domain` on both ends. */
 static int page_domain_of(const struct nuna_study *study, enum nuna_pool_id pool, int domain)
 {
-    enum nuna_paging paging = paging_of(study, pool);
-    if (paging == NUNA_PAGES_CHOSEN && study->request.routing && !study->steerable) {
+    if (routes_by_address(study, pool)) {
         struct nuna_route_end end = {&study->request.machine->devices[0].locality, domain};
         int routed = nuna_route_address(study->distances.remote_ns, end, end);
         if (routed >= 0)
             return routed;
     }
-    return paging == NUNA_PAGES_SPREAD ? NUNA_UNKNOWN : domain;
+    return paging_of(study, pool) == NUNA_PAGES_SPREAD ? NUNA_UNKNOWN : domain;
 }
 
 static void place_by_side(const struct nuna_study *study, struct nuna_arrangement arrangement,

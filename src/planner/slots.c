@@ -12,16 +12,44 @@ struct assignment {
     struct nuna_page_pool tables;
     /* Of the layout at hand. NUNA_UNKNOWN where blocks land as they may. */
     int8_t domains[NUNACOLL_MAX_RANKS][NUNA_MAX_ROLES];
+    int8_t mailbox_labels[NUNACOLL_MAX_RANKS][NUNA_PROBED_PAGES_MAX];
 };
 
-static void open_pool(const struct nuna_study *study, int rank, struct nuna_stretch stretch,
-                      bool choosy, struct nuna_page_pool *pool)
+static void open_pool(const struct nuna_study *study, int rank, const int8_t *page_domain,
+                      struct nuna_stretch stretch, struct nuna_page_pool *pool)
+{
+    nuna_page_pool_init(pool, page_domain, study->sides[rank].domain_count, stretch.offset,
+                        stretch.bytes, stretch.unit_bytes);
+}
+
+/* NULL where there is nothing to choose by. */
+static const int8_t *labels_of(const struct nuna_study *study, int rank)
 {
     const struct nuna_plan_request *request = &study->request;
-    int domain_count = study->sides[rank].domain_count;
-    bool aware = request->maps && domain_count > 1 && (request->placement || request->routing);
-    nuna_page_pool_init(pool, choosy && aware ? &request->maps[rank] : NULL, domain_count,
-                        stretch.offset, stretch.bytes, stretch.unit_bytes);
+    bool aware = request->placement || request->routing;
+    return aware && request->maps && study->sides[rank].domain_count > 1
+               ? request->maps[rank].page_domain
+               : NULL;
+}
+
+/* Each rank's pages, less those that the first peer to time them found slow. */
+static void label_mailbox_pages(struct assignment *assignment)
+{
+    const struct nuna_study *study = assignment->study;
+    const struct nuna_plan_request *request = &study->request;
+    for (int rank = 0; rank < study->nranks; rank++) {
+        if (!labels_of(study, rank))
+            continue;
+        int8_t *labels = assignment->mailbox_labels[rank];
+        memcpy(labels, labels_of(study, rank), NUNA_PROBED_PAGES_MAX);
+        int timer = 0;
+        while (timer < study->nranks && request->maps[timer].timed_peer != rank)
+            timer++;
+        if (request->routing && timer < study->nranks)
+            assignment->schedule->routed |=
+                nuna_shun_slow_pages(request->maps[timer].peer_page_ns,
+                                     &request->machine->devices[rank].locality, labels);
+    }
 }
 
 static int wanted_domain(struct assignment *assignment, int sender, int receiver, uint32_t role)
@@ -55,7 +83,9 @@ static void assign_by_pair(struct assignment *assignment, struct nuna_stretch st
     const struct nuna_study *study = assignment->study;
     struct nuna_page_pool pools[NUNACOLL_MAX_RANKS];
     for (int rank = 0; rank < study->nranks; rank++)
-        open_pool(study, rank, stretch, choosy, &pools[rank]);
+        open_pool(study, rank,
+                  choosy && labels_of(study, rank) ? assignment->mailbox_labels[rank] : NULL,
+                  stretch, &pools[rank]);
     for (uint32_t role = 0; role < role_count; role++)
         for (int receiver = 0; receiver < study->nranks; receiver++)
             for (int sender = 0; sender < study->nranks; sender++) {
@@ -63,7 +93,7 @@ static void assign_by_pair(struct assignment *assignment, struct nuna_stretch st
                 struct nuna_slot slot = {.rank = holder};
                 if (sender != receiver) {
                     int domain = NUNA_UNKNOWN;
-                    if (pools[holder].map && holder == receiver)
+                    if (pools[holder].page_domain && holder == receiver)
                         domain = wanted_domain(assignment, sender, receiver, role);
                     else if (study->request.placement)
                         domain = study->sides[holder].home; /* a relay's data only sees ports */
@@ -101,7 +131,7 @@ static nunacoll_result_t assign_by_sender(struct assignment *assignment,
                 .send = {peer, {own[2 * rank], own[2 * rank + 1]}},
                 .receive = {rank, {own[2 * peer], own[2 * peer + 1]}},
             };
-        int domain = nuna_page_domain(matched ? &request->maps[rank] : NULL,
+        int domain = nuna_page_domain(matched ? labels_of(study, rank) : NULL,
                                       study->sides[rank].domain_count, own[0]);
         if (domain >= 0)
             assignment->domains[rank][role] = (int8_t)domain;
@@ -179,11 +209,18 @@ nunacoll_result_t nuna_assign_slots(const struct nuna_study *study, struct nuna_
     schedule->sentinel_bytes = schedule->bulk_offset - schedule->sentinel_offset;
     schedule->layout_count = NUNA_POOLS;
 
-    struct assignment assignment = {.study = study, .schedule = schedule};
-    memset(assignment.domains, NUNA_UNKNOWN, sizeof assignment.domains);
-    open_pool(study, schedule->rank, scratch->tables, true, &assignment.tables);
-    NUNA_TRY(assign_control(&assignment));
-    for (int id = 0; id < NUNA_POOLS; id++)
-        NUNA_TRY(assign_layout(&assignment, id));
-    return NUNACOLL_SUCCESS;
+    struct assignment *assignment = calloc(1, sizeof *assignment);
+    if (!assignment)
+        return nuna_fail(NUNACOLL_SYSTEM_ERROR, "out of memory for slot tables");
+    assignment->study = study;
+    assignment->schedule = schedule;
+    memset(assignment->domains, NUNA_UNKNOWN, sizeof assignment->domains);
+    label_mailbox_pages(assignment);
+    open_pool(study, schedule->rank, labels_of(study, schedule->rank), scratch->tables,
+              &assignment->tables);
+    nunacoll_result_t result = assign_control(assignment);
+    for (int id = 0; id < NUNA_POOLS && result == NUNACOLL_SUCCESS; id++)
+        result = assign_layout(assignment, id);
+    free(assignment);
+    return result;
 }

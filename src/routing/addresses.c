@@ -50,3 +50,47 @@ int nuna_route_facing_domain(const struct nuna_scratch_map *map, int domain, int
     }
     return ns[nearest] && ns[farthest] - ns[nearest] > 2 * LEAST_GAIN_NS ? nearest : NUNA_UNKNOWN;
 }
+
+static bool shun_in_domain(const uint16_t *page_ns, double gap_ns, int domain, int8_t *page_domain)
+{
+    double sum = 0;
+    int timed = 0;
+    for (int page = 0; page < NUNA_PROBED_PAGES_MAX; page++)
+        if (page_domain[page] == domain && page_ns[page]) {
+            sum += page_ns[page];
+            timed++;
+        }
+    if (!timed)
+        return false;
+    /* A far port adds at least one gap between near and far, and noise much less. */
+    double limit_ns = sum / timed + gap_ns / 2;
+    int slow = 0;
+    for (int page = 0; page < NUNA_PROBED_PAGES_MAX; page++)
+        slow += page_domain[page] == domain && page_ns[page] > limit_ns;
+    if (100 * slow > NUNA_SHUNNED_PERCENT_MAX * timed)
+        return false;
+    for (int page = 0; page < NUNA_PROBED_PAGES_MAX; page++)
+        if (page_domain[page] == domain && page_ns[page] > limit_ns)
+            page_domain[page] = NUNA_UNKNOWN;
+    return slow > 0;
+}
+
+bool nuna_shun_slow_pages(const uint16_t page_ns[NUNA_PROBED_PAGES_MAX],
+                          const struct nuna_locality *owner,
+                          int8_t page_domain[NUNA_PROBED_PAGES_MAX])
+{
+    bool any = false;
+    for (int domain = 0; domain < owner->domain_count; domain++)
+        any |= shun_in_domain(page_ns, owner->far_ns - owner->near_ns, domain, page_domain);
+    return any;
+}
+
+uint32_t nuna_unshunned_ports(const struct nuna_chip *chip, int domain)
+{
+    uint32_t near = 0;
+    for (int port = 0; port < chip->port_count; port++)
+        near |= (uint32_t)(chip->ports[port].domain == domain) << port;
+    int far = chip->port_count - __builtin_popcount(near);
+    bool few = 100 * far <= NUNA_SHUNNED_PERCENT_MAX * chip->port_count;
+    return few ? near : UINT32_MAX >> (32 - chip->port_count);
+}

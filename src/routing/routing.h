@@ -47,6 +47,18 @@ struct nuna_route_end {
 int nuna_route_address(const uint16_t remote_ns[NUNA_CHIP_DOMAINS_MAX][NUNA_CHIP_DOMAINS_MAX],
                        struct nuna_route_end sender, struct nuna_route_end receiver);
 
+/* Shunning far ports gives up their bandwidth, so it is done only while they are few. */
+enum { NUNA_SHUNNED_PERCENT_MAX = 35 };
+
+/* Takes out of `page_domain`, as NUNA_UNKNOWN, the pages that a peer found much slower than the
+ * rest of their domain. Returns whether there were any. */
+bool nuna_shun_slow_pages(const uint16_t page_ns[NUNA_PROBED_PAGES_MAX],
+                          const struct nuna_locality *owner,
+                          int8_t page_domain[NUNA_PROBED_PAGES_MAX]);
+
+/* The ports that the pages left by that rule lead to, for blocks and pages in `domain`. */
+uint32_t nuna_unshunned_ports(const struct nuna_chip *chip, int domain);
+
 /* The domain of a peer that is clearly nearest to this rank's `domain`, or NUNA_UNKNOWN. */
 int nuna_route_facing_domain(const struct nuna_scratch_map *map, int domain, int peer,
                              int peer_domain_count);

@@ -98,7 +98,7 @@ void planning_launch(struct planning *planning, int rank, const struct nuna_plan
     const struct nuna_locality *locality = &planning->machine->devices[rank].locality;
     const uint32_t *side_one = planning->schedules[rank]->side_one_sms;
     const struct nuna_claim *claim = &plan->claim;
-    int free_ids[NUNA_SM_IDS_MAX];
+    int free_ids[NUNA_SM_IDS_MAX] = {0};
     uint32_t free_count = 0;
     for (int id = 0; id < locality->sm_id_count; id++)
         if (locality->sm_domain[id] != NUNA_UNKNOWN)

@@ -142,6 +142,25 @@ static void relays_cost_a_store_and_a_remote_read(void **state)
     planning_close(&planning);
 }
 
+static void awareness_pays_where_hashed_ports_lie_mostly_on_one_side(void **state)
+{
+    (void)state;
+    struct planning planning;
+    planning_open(&planning, "h100", 2, "");
+    struct nuna_chip *chip = &planning.machine->chip;
+    for (int port = 0; port < chip->port_count; port++)
+        chip->ports[port].x = port < 14 ? 5 : 2;
+    nuna_chip_lay_out(chip);
+    nuna_chip_describe_device(chip, &planning.machine->devices[0]);
+    planning.placement = true;
+    struct nuna_walk placed = walk_of(&planning, 4, true, 0);
+    planning.routing = true;
+    struct nuna_walk both = walk_of(&planning, 4, true, 0);
+    assert_true(placed.store_max_ns - both.store_max_ns >= 2 * chip->crossing_ns.value);
+    expect_bottleneck(both.exchange, NUNA_PORTS, 14 * chip->port_gbs.value);
+    planning_close(&planning);
+}
+
 static void granularity_follows_the_work(void **state)
 {
     (void)state;
@@ -161,4 +180,5 @@ NUNA_TEST_MAIN("plan_cost", cmocka_unit_test(distances_add_up),
                cmocka_unit_test(a_small_call_is_two_round_trips_and_a_store),
                cmocka_unit_test(a_large_call_runs_at_the_speed_of_its_links),
                cmocka_unit_test(relays_cost_a_store_and_a_remote_read),
+               cmocka_unit_test(awareness_pays_where_hashed_ports_lie_mostly_on_one_side),
                cmocka_unit_test(granularity_follows_the_work))

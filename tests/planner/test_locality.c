@@ -156,6 +156,38 @@ static void addresses_minimise_send_plus_poll(void **state)
     assert_int_equal(routed_side(150, false, true), 1);
 }
 
+/* One page in `period` takes a detour. Returns how many of 16 roles' slots lie on such pages. */
+static int count_detours(int period, bool routing)
+{
+    struct planning planning;
+    open_probed(&planning, 2, "");
+    struct nuna_scratch_map *map = &planning.maps[0];
+    map->timed_peer = 1;
+    for (int page = 0; page < NUNA_PROBED_PAGES_MAX; page++)
+        map->peer_page_ns[page] = (uint16_t)(1400 + planning_draw(&planning, 30) +
+                                             (planning_draw(&planning, period) ? 0 : 190));
+    planning.placement = true;
+    planning.routing = routing;
+    planning_run(&planning);
+    int detours = 0;
+    for (int area = 0; area < 32; area++) {
+        const struct nuna_role *role = &planning.schedules[1]->layouts[0].roles[area / 2];
+        uint32_t offset = role->paths[0].receive.offset[area % 2];
+        assert_int_equal(side_of(&planning, 1, offset), role->domain);
+        detours += map->peer_page_ns[offset / NUNA_PROBED_PAGE_BYTES] > 1500;
+    }
+    planning_close(&planning);
+    return detours;
+}
+
+static void pages_behind_far_ports_are_shunned_while_they_are_few(void **state)
+{
+    (void)state;
+    assert_true(count_detours(4, false) >= 4);
+    assert_int_equal(count_detours(4, true), 0);
+    assert_true(count_detours(2, true) >= 8);
+}
+
 static void ranks_settle_opposite_each_other(void **state)
 {
     (void)state;
@@ -261,6 +293,7 @@ NUNA_TEST_MAIN("plan_locality", cmocka_unit_test(placed_roles_poll_their_own_sid
                cmocka_unit_test(a_uniform_chip_is_left_alone),
                cmocka_unit_test(addresses_minimise_send_plus_poll),
                cmocka_unit_test(ranks_settle_opposite_each_other),
+               cmocka_unit_test(pages_behind_far_ports_are_shunned_while_they_are_few),
                cmocka_unit_test(far_peers_go_first),
                cmocka_unit_test(relays_spread_over_the_cube_mesh),
                cmocka_unit_test(steered_roles_sit_beside_their_ports))

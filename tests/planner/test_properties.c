@@ -272,6 +272,9 @@ static void spoil_maps(struct planning *planning)
         for (int peer = 0; peer < planning->nranks; peer++)
             for (int pair = 0; pair < 4; pair++)
                 map->remote_ns[peer][pair / 2][pair % 2] = (uint16_t)planning_draw(planning, 2000);
+        map->timed_peer = (int)planning_draw(planning, planning->nranks + 2) - 1;
+        for (int page = 0; page < NUNA_PROBED_PAGES_MAX; page += 2)
+            map->peer_page_ns[page] = planning_draw(planning, 4) ? 1400 : 1600;
     }
 }
 
