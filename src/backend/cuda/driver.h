@@ -87,6 +87,8 @@
     X(MemGetInfo, 3020)                                                                            \
     X(GraphUpload, 11010)                                                                          \
     X(StreamGetCaptureInfo, 12030)                                                                 \
+    X(GraphAddEventRecordNode, 11010)                                                              \
+    X(GraphAddDependencies, 12030)                                                                 \
     X(MulticastGetGranularity, 12010)                                                              \
     X(MulticastCreate, 12010)                                                                      \
     X(MulticastAddDevice, 12010)                                                                   \

@@ -1,0 +1,11 @@
+/* Puts nunacoll behind one NCCL communicator, or decides with all ranks not to. */
+#ifndef NUNA_SHIM_ATTACH_H
+#define NUNA_SHIM_ATTACH_H
+
+#include "shim/comm.h"
+
+/* Collective and blocking, once NCCL's communicator is ready. Takes over the calling thread's CUDA
+ * state. Sets comm->service, or comm->state.failure. Gives up when `*cancelled` is set. */
+void nuna_attach(struct nuna_shim_comm *comm, const atomic_bool *cancelled);
+
+#endif

@@ -1,0 +1,178 @@
+#include "shim/batch.h"
+
+#include <stdlib.h>
+
+#include "shim/engine.h"
+#include "shim/process.h"
+#include "shim/verify.h"
+
+/* Work goes on after a failure, since peers wait for it. A failure outranks being in progress. */
+static void keep_worst(ncclResult_t *result, ncclResult_t next)
+{
+    if (next != ncclSuccess && nuna_nccl_accepted(*result))
+        *result = next;
+}
+
+/* ---- Taken calls ---- */
+
+static nunacoll_result_t prepare_launch(struct nuna_queued_call *queued)
+{
+    struct nuna_shim_comm *comm = queued->comm;
+    if (!comm->engine || comm->handle != queued->call.handle)
+        return nuna_fail(NUNACOLL_ABORTED, "the communicator was closed before its call began");
+    NUNA_TRY(
+        nuna_order_wait(&comm->order, queued->call.stream, NUNA_BY_NUNACOLL, &queued->capture));
+    uint64_t period = nuna_shim.settings.verify;
+    if (period && !queued->capture && ++comm->state.eager_calls % period == 0)
+        return nuna_verify_keep_input(queued);
+    return NUNACOLL_SUCCESS;
+}
+
+static nunacoll_result_t record_launch(struct nuna_queued_call *queued)
+{
+    return nuna_order_record(&queued->comm->order, queued->call.stream, NUNA_BY_NUNACOLL,
+                             queued->capture);
+}
+
+static nunacoll_result_t take(const struct nuna_queued_call *queued)
+{
+    return nuna_engine_status(nuna_nccl_call_take(&queued->call, queued->comm->engine));
+}
+
+/* These are one collective's ranks, on the GPUs that this thread drives. */
+static nunacoll_result_t launch_locked(struct nuna_queued_call *ranks, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        NUNA_TRY(prepare_launch(&ranks[i]));
+    if (count == 1) {
+        NUNA_TRY(take(ranks));
+        return record_launch(ranks);
+    }
+    nunacoll_result_t status = NUNACOLL_SUCCESS;
+    NUNA_TRY(nuna_engine_status(nuna_engine.group_start()));
+    for (size_t i = 0; i < count && status == NUNACOLL_SUCCESS; i++)
+        status = take(&ranks[i]);
+    nunacoll_result_t ended = nuna_engine.group_end();
+    NUNA_TRY(status);
+    NUNA_TRY(nuna_engine_status(ended));
+    for (size_t i = 0; i < count; i++)
+        NUNA_TRY(record_launch(&ranks[i]));
+    return NUNACOLL_SUCCESS;
+}
+
+static ncclResult_t launch(struct nuna_queued_call *ranks, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        pthread_mutex_lock(&ranks[i].comm->launch_lock);
+    nunacoll_result_t status = launch_locked(ranks, count);
+    for (size_t i = 0; i < count; i++)
+        pthread_mutex_unlock(&ranks[i].comm->launch_lock);
+    return nuna_shim_check(status);
+}
+
+static ncclResult_t launch_all(struct nuna_queued_call *calls, size_t count)
+{
+    ncclResult_t result = ncclSuccess;
+    for (size_t first = 0, end; first < count; first = end) {
+        for (end = first; end < count && calls[end].turn == calls[first].turn &&
+                          calls[end].comm->state.key == calls[first].comm->state.key;
+             end++)
+            keep_worst(&result, nuna_shim_comm_settle(calls[end].comm, calls[end].call.handle));
+        keep_worst(&result, launch(calls + first, end - first));
+    }
+    return result;
+}
+
+ncclResult_t nuna_batch_run_one(struct nuna_queued_call *call)
+{
+    ncclResult_t result = launch(call, 1);
+    return call->check ? nuna_verify(call, 1, result) : result;
+}
+
+/* ---- Groups ---- */
+
+#define COMPARE(left, right)                                                                       \
+    if ((left) != (right))                                                                         \
+    return (left) < (right) ? -1 : 1
+
+/* Taking turns keeps one GPU's launch queue from filling while its peers have nothing. The key
+ * gives all ranks one order of communicators, as NCCL does. */
+static int compare_calls(const void *left_call, const void *right_call)
+{
+    const struct nuna_queued_call *left = left_call, *right = right_call;
+    COMPARE(!left->taken, !right->taken);
+    COMPARE(left->turn, right->turn);
+    COMPARE(left->comm->state.key, right->comm->state.key);
+    COMPARE(left->position, right->position);
+    return 0;
+}
+
+/* Returns how many calls are taken; those come first. */
+static size_t arrange(struct nuna_queued_call *calls, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        struct nuna_shim_state *state = &calls[i].comm->state;
+        state->group_calls = 0;
+        state->group_stream = calls[i].call.stream;
+        state->group_has_streams = false;
+    }
+    size_t taken = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct nuna_shim_state *state = &calls[i].comm->state;
+        state->group_has_streams |= calls[i].call.stream != state->group_stream;
+        calls[i].position = i;
+        calls[i].turn = calls[i].taken ? state->group_calls++ : 0;
+        taken += calls[i].taken;
+    }
+    if (count > 1)
+        qsort(calls, count, sizeof *calls, compare_calls);
+    return taken;
+}
+
+/* In NCCL a communicator's calls in one group start after all of their streams, and hold up all. */
+static ncclResult_t join_streams(struct nuna_queued_call *calls, size_t count, bool before)
+{
+    ncclResult_t result = ncclSuccess;
+    for (struct nuna_queued_call *queued = calls; queued < calls + count; queued++) {
+        struct nuna_shim_comm *comm = queued->comm;
+        if (!comm->state.group_has_streams || !comm->state.group_calls || comm->record_owed)
+            continue;
+        keep_worst(&result, nuna_shim_comm_before_nccl(comm, queued->call.stream));
+        if (before)
+            keep_worst(&result, nuna_shim_comm_after_nccl(comm, ncclSuccess));
+    }
+    return result;
+}
+
+static ncclResult_t end_nccl_group(struct nuna_queued_call *forwarded, size_t count)
+{
+    ncclResult_t result = ncclSuccess;
+    for (size_t i = 0; i < count; i++)
+        keep_worst(&result,
+                   nuna_shim_comm_before_nccl(forwarded[i].comm, forwarded[i].call.stream));
+    ncclResult_t ended = NUNA_REAL(GroupEnd, );
+    keep_worst(&result, ended);
+    for (size_t i = 0; i < count; i++)
+        if (forwarded[i].call.stream == forwarded[i].comm->state.forwarded_stream)
+            keep_worst(&result, nuna_shim_comm_after_nccl(forwarded[i].comm, ended));
+    return result;
+}
+
+ncclResult_t nuna_batch_run_group(struct nuna_queued_call *calls, size_t count)
+{
+    size_t taken = arrange(calls, count);
+    /* Collectives go before sends and receives, as in NCCL. But between machines ours use NCCL
+     * themselves, and cannot while its group is open. */
+    bool nccl_first = false;
+    for (size_t i = 0; i < taken; i++)
+        nccl_first |= calls[i].comm->state.spans_machines;
+
+    ncclResult_t result = join_streams(calls, count, true);
+    if (nccl_first)
+        keep_worst(&result, end_nccl_group(calls + taken, count - taken));
+    keep_worst(&result, launch_all(calls, taken));
+    if (!nccl_first)
+        keep_worst(&result, end_nccl_group(calls + taken, count - taken));
+    keep_worst(&result, join_streams(calls, count, false));
+    return nuna_shim.settings.verify ? nuna_verify(calls, taken, result) : result;
+}

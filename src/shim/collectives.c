@@ -1,0 +1,171 @@
+/* NCCL's functions that move data: which calls nunacoll takes, and the path of the others. */
+#include "shim/batch.h"
+#include "shim/engine.h"
+#include "shim/group.h"
+#include "shim/process.h"
+#include "shim/stats.h"
+
+/* Decode steps stay well below this. Above it bandwidth counts for more than latency, and NCCL may
+ * reduce inside the switch. */
+enum { DEFAULT_MAX_BYTES = 4 << 20 };
+
+/* Depends only on what is the same on all ranks. */
+static enum nuna_outcome decide(struct nuna_shim_comm *comm, const struct nuna_nccl_call *call)
+{
+    const struct nuna_settings *settings = &nuna_shim.settings;
+    if (!comm)
+        return settings->disable ? NUNA_DISABLED : NUNA_UNKNOWN_COMM;
+    enum nuna_outcome service = comm->service;
+    if (service != NUNA_TAKEN)
+        return service;
+    if (call->count == 0)
+        return NUNA_EMPTY;
+    if (call->operation > NUNA_ALL_TO_ALL)
+        return NUNA_OTHER_OPERATION;
+    if ((unsigned)call->type >= NUNA_DATATYPES || (unsigned)call->op >= NUNA_OPS)
+        return NUNA_OTHER_TYPE_OR_OP;
+    if (settings->invariant && nuna_operation_reduces(call->operation))
+        return NUNA_TAKEN;
+    if (comm->state.spans_machines)
+        return NUNA_SEVERAL_MACHINES;
+    size_t limit = settings->shim_max_bytes ? settings->shim_max_bytes : DEFAULT_MAX_BYTES;
+    if (nuna_nccl_call_bytes(call, comm->state.nranks) > limit)
+        return NUNA_TOO_LARGE;
+
+    /* Only a forced algorithm can leave a call without a plan. */
+    bool planned = true;
+    if (settings->algorithm != NUNA_ALGO_AUTO) {
+        nunacoll_choice_t choice = {.size = sizeof choice};
+        pthread_mutex_lock(&comm->engine_lock);
+        planned = !comm->engine ||
+                  nuna_engine.comm_query(comm->engine, (nunacoll_collective_t)call->operation,
+                                         call->count, call->type, call->op, 0,
+                                         &choice) != NUNACOLL_UNSUPPORTED;
+        pthread_mutex_unlock(&comm->engine_lock);
+    }
+    return planned ? NUNA_TAKEN : NUNA_NO_PLAN;
+}
+
+static void report(const struct nuna_shim_comm *comm, const struct nuna_nccl_call *call,
+                   enum nuna_outcome outcome)
+{
+    static atomic_bool warned;
+    if (nuna_shim.settings.stats) {
+        int nranks = comm ? comm->state.nranks : 1;
+        if (!comm && call->handle && nuna_real.CommCount)
+            nuna_real.CommCount(call->handle, &nranks);
+        nuna_stats_count(call->operation, nuna_nccl_call_bytes(call, nranks), outcome);
+    }
+    bool may_vary = outcome == NUNA_OTHER_OPERATION || outcome == NUNA_OTHER_TYPE_OR_OP ||
+                    outcome == NUNA_UNKNOWN_COMM;
+    if (nuna_shim.settings.invariant && may_vary && nuna_operation_reduces(call->operation) &&
+        !atomic_exchange(&warned, true))
+        nuna_warn("NUNACOLL_INVARIANT does not cover this %s (type %d, operator %d): NCCL runs it",
+                  nuna_operation_name(call->operation), call->type, call->op);
+}
+
+static ncclResult_t forward_in_order(struct nuna_shim_comm *comm, const struct nuna_nccl_call *call)
+{
+    ncclResult_t result;
+    if (nuna_group_is_open()) {
+        result = nuna_group_add_call(comm, call, false);
+        return result == ncclSuccess ? nuna_group_note(nuna_nccl_call_forward(call)) : result;
+    }
+    result = nuna_shim_comm_before_nccl(comm, call->stream);
+    return result == ncclSuccess ? nuna_shim_comm_after_nccl(comm, nuna_nccl_call_forward(call))
+                                 : result;
+}
+
+static ncclResult_t dispatch(const struct nuna_nccl_call *call)
+{
+    struct nuna_shim_comm *comm = nuna_shim_comm_find(call->handle);
+    ncclResult_t result = comm ? nuna_shim_comm_settle(comm, call->handle) : ncclSuccess;
+    if (result != ncclSuccess)
+        return nuna_group_note(result);
+    enum nuna_outcome outcome = decide(comm, call);
+    report(comm, call, outcome);
+    if (!comm || (outcome != NUNA_TAKEN && comm->service != NUNA_TAKEN))
+        return nuna_group_note(nuna_nccl_call_forward(call));
+    if (outcome != NUNA_TAKEN)
+        return forward_in_order(comm, call);
+    if (nuna_group_is_open())
+        return nuna_group_add_call(comm, call, true);
+    return nuna_batch_run_one(&(struct nuna_queued_call){.call = *call, .comm = comm});
+}
+
+#define RUN(operation, send, recv, op, peer)                                                       \
+    do {                                                                                           \
+        const struct nuna_nccl_call call = {operation, send, recv,   count, type,                  \
+                                            op,        peer, handle, stream};                      \
+        if (!nuna_shim_enter(__builtin_return_address(0)))                                         \
+            return nuna_nccl_call_forward(&call);                                                  \
+        return nuna_shim_leave(dispatch(&call));                                                   \
+    } while (0)
+
+ncclResult_t ncclAllReduce(const void *send, void *recv, size_t count, int type, int op,
+                           ncclComm_t handle, CUstream stream)
+{
+    RUN(NUNA_ALL_REDUCE, send, recv, op, 0);
+}
+
+ncclResult_t ncclReduceScatter(const void *send, void *recv, size_t count, int type, int op,
+                               ncclComm_t handle, CUstream stream)
+{
+    RUN(NUNA_REDUCE_SCATTER, send, recv, op, 0);
+}
+
+ncclResult_t ncclAllGather(const void *send, void *recv, size_t count, int type, ncclComm_t handle,
+                           CUstream stream)
+{
+    RUN(NUNA_ALL_GATHER, send, recv, 0, 0);
+}
+
+ncclResult_t ncclAlltoAll(const void *send, void *recv, size_t count, int type, ncclComm_t handle,
+                          CUstream stream)
+{
+    RUN(NUNA_ALL_TO_ALL, send, recv, 0, 0);
+}
+
+/* The rest always go to NCCL. They pass through here to keep their place in the order. */
+
+ncclResult_t ncclReduce(const void *send, void *recv, size_t count, int type, int op, int root,
+                        ncclComm_t handle, CUstream stream)
+{
+    RUN(NUNA_REDUCE, send, recv, op, root);
+}
+
+ncclResult_t ncclBcast(void *buffer, size_t count, int type, int root, ncclComm_t handle,
+                       CUstream stream)
+{
+    RUN(NUNA_BROADCAST, buffer, buffer, 0, root);
+}
+
+ncclResult_t ncclBroadcast(const void *send, void *recv, size_t count, int type, int root,
+                           ncclComm_t handle, CUstream stream)
+{
+    RUN(NUNA_BROADCAST, send, recv, 0, root);
+}
+
+ncclResult_t ncclGather(const void *send, void *recv, size_t count, int type, int root,
+                        ncclComm_t handle, CUstream stream)
+{
+    RUN(NUNA_GATHER, send, recv, 0, root);
+}
+
+ncclResult_t ncclScatter(const void *send, void *recv, size_t count, int type, int root,
+                         ncclComm_t handle, CUstream stream)
+{
+    RUN(NUNA_SCATTER, send, recv, 0, root);
+}
+
+ncclResult_t ncclSend(const void *send, size_t count, int type, int peer, ncclComm_t handle,
+                      CUstream stream)
+{
+    RUN(NUNA_SEND, send, NULL, 0, peer);
+}
+
+ncclResult_t ncclRecv(void *recv, size_t count, int type, int peer, ncclComm_t handle,
+                      CUstream stream)
+{
+    RUN(NUNA_RECV, NULL, recv, 0, peer);
+}

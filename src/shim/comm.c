@@ -1,0 +1,202 @@
+#include "shim/comm.h"
+
+#include <stdlib.h>
+
+#include "shim/engine.h"
+#include "shim/process.h"
+#include "shim/stats.h"
+
+enum { BUCKET_BITS = 7 };
+
+static _Atomic(struct nuna_shim_comm *) buckets[1 << BUCKET_BITS];
+static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
+static int entries_reserved;
+
+/* ---- The table ---- */
+
+static _Atomic(struct nuna_shim_comm *) *bucket_of(ncclComm_t handle)
+{
+    return &buckets[(uint64_t)(uintptr_t)handle * 0x9E3779B97F4A7C15u >> (64 - BUCKET_BITS)];
+}
+
+struct nuna_shim_comm *nuna_shim_comm_find(ncclComm_t handle)
+{
+    struct nuna_shim_comm *comm = handle ? atomic_load(bucket_of(handle)) : NULL;
+    while (comm && atomic_load(&comm->handle) != handle)
+        comm = comm->next;
+    return comm;
+}
+
+static struct nuna_shim_comm *free_entry(_Atomic(struct nuna_shim_comm *) *bucket)
+{
+    struct nuna_shim_comm *comm = atomic_load(bucket);
+    while (comm && comm->reserved)
+        comm = comm->next;
+    if (comm || !(comm = calloc(1, sizeof *comm)))
+        return comm;
+    pthread_mutex_init(&comm->launch_lock, NULL);
+    pthread_mutex_init(&comm->engine_lock, NULL);
+    comm->next = atomic_load(bucket);
+    atomic_store(bucket, comm);
+    return comm;
+}
+
+struct nuna_shim_comm *nuna_shim_comm_add(ncclComm_t handle)
+{
+    pthread_mutex_lock(&table_lock);
+    /* NCCL frees a communicator by itself when its init fails. */
+    struct nuna_shim_comm *stale = nuna_shim_comm_find(handle);
+    if (stale)
+        nuna_shim_comm_unlist(stale);
+    struct nuna_shim_comm *comm = free_entry(bucket_of(handle));
+    if (comm) {
+        comm->reserved = true;
+        entries_reserved++;
+        comm->state = (struct nuna_shim_state){.nranks = 1};
+        comm->service = NUNA_SET_UP_FAILED;
+        comm->cancelled = comm->record_owed = comm->flushing = false;
+        atomic_store(&comm->handle, handle);
+    }
+    pthread_mutex_unlock(&table_lock);
+    return comm;
+}
+
+void nuna_shim_comm_unlist(struct nuna_shim_comm *comm)
+{
+    atomic_store(&comm->handle, NULL);
+}
+
+void nuna_shim_comm_release(struct nuna_shim_comm *comm)
+{
+    bool pushed;
+    pthread_mutex_lock(&comm->launch_lock);
+    if (comm->state.ballots && nuna_order_enter(&comm->order, &pushed) == NUNACOLL_SUCCESS) {
+        nuna_cu.MemFree(comm->state.ballots);
+        nuna_order_leave(pushed);
+    }
+    nuna_order_close(&comm->order);
+    pthread_mutex_unlock(&comm->launch_lock);
+
+    pthread_mutex_lock(&table_lock);
+    comm->reserved = false;
+    bool last = --entries_reserved == 0;
+    pthread_mutex_unlock(&table_lock);
+    /* Workers often end without running exit handlers. */
+    if (last && nuna_shim.settings.stats)
+        nuna_stats_report();
+}
+
+/* ---- The engine ---- */
+
+void nuna_shim_comm_stop_engine(struct nuna_shim_comm *comm)
+{
+    pthread_mutex_lock(&comm->engine_lock);
+    if (comm->engine) {
+        comm->service = NUNA_CLOSED;
+        nuna_engine.comm_abort(comm->engine);
+    }
+    pthread_mutex_unlock(&comm->engine_lock);
+}
+
+void nuna_shim_comm_destroy_engine(struct nuna_shim_comm *comm)
+{
+    pthread_mutex_lock(&comm->launch_lock);
+    pthread_mutex_lock(&comm->engine_lock);
+    nunacoll_comm_t engine = comm->engine;
+    comm->engine = NULL;
+    if (engine)
+        comm->service = NUNA_CLOSED;
+    pthread_mutex_unlock(&comm->engine_lock);
+    pthread_mutex_unlock(&comm->launch_lock);
+    if (engine)
+        nuna_engine.comm_destroy(engine);
+}
+
+static ncclResult_t engine_state(struct nuna_shim_comm *comm)
+{
+    ncclResult_t result = ncclSuccess;
+    nunacoll_result_t error = NUNACOLL_SUCCESS;
+    pthread_mutex_lock(&comm->engine_lock);
+    if (comm->engine)
+        nuna_engine.comm_get_async_error(comm->engine, &error);
+    /* After a revoke or a shrink, the program waits for the communicator to show success. */
+    if (error != NUNACOLL_SUCCESS && (comm->service == NUNA_TAKEN || comm->flushing))
+        result =
+            nuna_shim_fail(nuna_shim_result(error), "%s", nuna_engine.last_error(comm->engine));
+    else if (comm->engine && comm->flushing && nuna_order_busy(&comm->order))
+        result = ncclInProgress;
+    pthread_mutex_unlock(&comm->engine_lock);
+    return result;
+}
+
+/* ---- Forwarded calls ---- */
+
+ncclResult_t nuna_shim_comm_before_nccl(struct nuna_shim_comm *comm, CUstream stream)
+{
+    nunacoll_result_t status = NUNACOLL_SUCCESS;
+    pthread_mutex_lock(&comm->launch_lock);
+    comm->state.forwarded_stream = stream;
+    if (comm->engine)
+        status =
+            nuna_order_wait(&comm->order, stream, NUNA_BY_NCCL, &comm->state.forwarded_capture);
+    pthread_mutex_unlock(&comm->launch_lock);
+    return nuna_shim_check(status);
+}
+
+/* With the launch lock held. */
+static nunacoll_result_t record_forwarded(struct nuna_shim_comm *comm)
+{
+    if (!comm->engine)
+        return NUNACOLL_SUCCESS;
+    return nuna_order_record(&comm->order, comm->state.forwarded_stream, NUNA_BY_NCCL,
+                             comm->state.forwarded_capture);
+}
+
+ncclResult_t nuna_shim_comm_after_nccl(struct nuna_shim_comm *comm, ncclResult_t result)
+{
+    if (result == ncclInProgress)
+        comm->record_owed = true;
+    if (result != ncclSuccess)
+        return result;
+    pthread_mutex_lock(&comm->launch_lock);
+    nunacoll_result_t status = record_forwarded(comm);
+    pthread_mutex_unlock(&comm->launch_lock);
+    return nuna_shim_check(status);
+}
+
+/* The program may not touch the stream until it has seen success, so the stream still ends in
+ * NCCL's kernel. The lock holds the program back if a watchdog thread gets here first. */
+static ncclResult_t pay_record(struct nuna_shim_comm *comm, ncclComm_t handle)
+{
+    pthread_mutex_lock(&comm->launch_lock);
+    ncclResult_t state = nuna_real_state(handle);
+    if (state == ncclSuccess && comm->record_owed)
+        state = nuna_shim_check(record_forwarded(comm));
+    if (state != ncclInProgress)
+        comm->record_owed = false;
+    pthread_mutex_unlock(&comm->launch_lock);
+    return state;
+}
+
+/* ---- Progress ---- */
+
+ncclResult_t nuna_shim_comm_poll(struct nuna_shim_comm *comm, ncclComm_t handle)
+{
+    if (comm->setups)
+        return ncclInProgress;
+    if (comm->state.failure)
+        return nuna_shim_fail(comm->state.failure, "%s", comm->state.failure_text);
+    ncclResult_t state = comm->record_owed ? pay_record(comm, handle) : nuna_real_state(handle);
+    return state == ncclSuccess ? engine_state(comm) : state;
+}
+
+ncclResult_t nuna_shim_comm_wait(struct nuna_shim_comm *comm, ncclComm_t handle)
+{
+    for (;; nuna_shim_pause()) {
+        if (comm->cancelled)
+            return nuna_shim_fail(ncclInvalidUsage, "the communicator was aborted");
+        ncclResult_t state = nuna_shim_comm_poll(comm, handle);
+        if (state != ncclInProgress)
+            return state;
+    }
+}

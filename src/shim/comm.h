@@ -1,0 +1,84 @@
+/* What the shim knows of each communicator. Programs hold NCCL's own handle, which is the key. */
+#ifndef NUNA_SHIM_COMM_H
+#define NUNA_SHIM_COMM_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "shim/call.h"
+#include "shim/order.h"
+
+struct nuna_shim_state {
+    int rank, nranks;
+    uint64_t key; /* the same on all ranks; orders communicators within a group */
+    bool spans_machines;
+    bool needs_nccl_alive; /* our memory or calls depend on NCCL's communicator */
+    uint64_t eager_calls;  /* taken so far, for NUNACOLL_VERIFY */
+    CUdeviceptr ballots;   /* what the ranks exchanged at set-up */
+    ncclResult_t failure;  /* of a set-up that may not fall back */
+    char failure_text[NUNA_MESSAGE_BYTES];
+
+    /* The calls of the open group. */
+    unsigned group_calls;
+    CUstream group_stream;
+    bool group_has_streams;
+
+    /* The forwarded call that NCCL is launching, now or from a thread of its own. */
+    CUstream forwarded_stream;
+    struct nuna_order_capture *forwarded_capture;
+};
+
+/* Entries are reused but never freed, so look-ups need no lock, and a call that an abort overtakes
+ * touches no freed memory. */
+struct nuna_shim_comm {
+    _Atomic(ncclComm_t) handle; /* NULL while the entry is free */
+    struct nuna_shim_comm *next;
+    bool reserved; /* under the table's lock; outlasts `handle` */
+
+    _Atomic(enum nuna_outcome) service; /* NUNA_TAKEN, or why every call is forwarded */
+    atomic_int setups;                  /* running for it, or for a child of it */
+    atomic_bool cancelled;              /* by an abort, which ends set-ups and waits */
+    atomic_bool record_owed;            /* once NCCL has launched the forwarded call */
+    atomic_bool flushing;               /* finalised, with our kernels still running */
+
+    pthread_mutex_t launch_lock; /* for `order`, and for launches, which a full queue may block */
+    pthread_mutex_t engine_lock; /* never held for long. Changing `engine` takes both */
+    nunacoll_comm_t engine;
+    struct nuna_order order;
+    struct nuna_shim_state state;
+};
+
+struct nuna_shim_comm *nuna_shim_comm_find(ncclComm_t handle);
+
+/* NULL without memory. */
+struct nuna_shim_comm *nuna_shim_comm_add(ncclComm_t handle);
+
+/* The two halves of removal, around NCCL's own: it may give the address out again at once, and may
+ * have a kernel on our memory until then. */
+void nuna_shim_comm_unlist(struct nuna_shim_comm *comm);
+void nuna_shim_comm_release(struct nuna_shim_comm *comm);
+
+/* Ends our running and queued kernels, and forwards from now on. Never blocks. */
+void nuna_shim_comm_stop_engine(struct nuna_shim_comm *comm);
+
+/* Waits for our kernels, and frees what they used. */
+void nuna_shim_comm_destroy_engine(struct nuna_shim_comm *comm);
+
+/* Around a launch by NCCL, whose result the second takes and passes on. */
+ncclResult_t nuna_shim_comm_before_nccl(struct nuna_shim_comm *comm, CUstream stream);
+ncclResult_t nuna_shim_comm_after_nccl(struct nuna_shim_comm *comm, ncclResult_t result);
+
+/* Ready, in progress or failed, for NCCL and nunacoll together. Never blocks. */
+ncclResult_t nuna_shim_comm_poll(struct nuna_shim_comm *comm, ncclComm_t handle);
+
+ncclResult_t nuna_shim_comm_wait(struct nuna_shim_comm *comm, ncclComm_t handle);
+
+/* Waits for whatever a non-blocking call left unfinished. */
+static inline ncclResult_t nuna_shim_comm_settle(struct nuna_shim_comm *comm, ncclComm_t handle)
+{
+    if (atomic_load(&comm->setups) || atomic_load(&comm->record_owed) || comm->state.failure)
+        return nuna_shim_comm_wait(comm, handle);
+    return ncclSuccess;
+}
+
+#endif

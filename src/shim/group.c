@@ -1,0 +1,120 @@
+#include "shim/group.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "shim/batch.h"
+#include "shim/process.h"
+
+enum { CALLS_WITHOUT_MALLOC = 8 };
+
+static _Thread_local struct group {
+    int depth;
+    ncclResult_t refusal;
+    struct nuna_setup *setups;
+    size_t count, capacity;
+    struct nuna_queued_call *calls;
+    struct nuna_queued_call few[CALLS_WITHOUT_MALLOC];
+} open_group;
+
+bool nuna_group_is_open(void)
+{
+    return open_group.depth > 0;
+}
+
+ncclResult_t nuna_group_note(ncclResult_t result)
+{
+    if (!nuna_nccl_accepted(result) && open_group.depth > 0)
+        open_group.refusal = result;
+    return result;
+}
+
+static bool grow(struct group *group)
+{
+    struct nuna_queued_call *calls = calloc(2 * group->capacity, sizeof *calls);
+    if (!calls)
+        return false;
+    memcpy(calls, group->calls, group->count * sizeof *calls);
+    if (group->calls != group->few)
+        free(group->calls);
+    group->calls = calls;
+    group->capacity *= 2;
+    return true;
+}
+
+ncclResult_t nuna_group_add_call(struct nuna_shim_comm *comm, const struct nuna_nccl_call *call,
+                                 bool taken)
+{
+    struct group *group = &open_group;
+    if (!taken && group->count > 0) {
+        const struct nuna_queued_call *last = &group->calls[group->count - 1];
+        if (!last->taken && last->comm == comm && last->call.stream == call->stream)
+            return ncclSuccess;
+    }
+    if (group->count == group->capacity && !grow(group))
+        return nuna_group_note(nuna_shim_fail(ncclSystemError, "the group outgrew the memory"));
+    group->calls[group->count++] =
+        (struct nuna_queued_call){.call = *call, .comm = comm, .taken = taken};
+    return ncclSuccess;
+}
+
+ncclResult_t nuna_group_add_setups(struct nuna_setup *setups, ncclResult_t result)
+{
+    if (!nuna_group_is_open() || !nuna_nccl_accepted(nuna_group_note(result)))
+        return nuna_setups_run(setups, result);
+    struct nuna_setup **end = &open_group.setups;
+    while (*end)
+        end = &(*end)->next;
+    *end = setups;
+    return result;
+}
+
+/* Returns the set-ups. */
+static struct nuna_setup *close_group(struct group *group)
+{
+    if (group->calls != group->few)
+        free(group->calls);
+    return group->setups;
+}
+
+ncclResult_t ncclGroupStart(void)
+{
+    NUNA_SHIM_ENTER(GroupStart, );
+    struct group *group = &open_group;
+    ncclResult_t result = NUNA_REAL(GroupStart, );
+    if (result == ncclSuccess && group->depth++ == 0) {
+        group->refusal = ncclSuccess;
+        group->setups = NULL;
+        group->count = 0;
+        group->capacity = CALLS_WITHOUT_MALLOC;
+        group->calls = group->few;
+    }
+    return nuna_shim_leave(result);
+}
+
+ncclResult_t ncclGroupEnd(void)
+{
+    NUNA_SHIM_ENTER(GroupEnd, );
+    struct group *group = &open_group;
+    if (group->depth == 0 || --group->depth > 0)
+        return nuna_shim_leave(NUNA_REAL(GroupEnd, ));
+    ncclResult_t result = group->refusal || !group->count
+                              ? NUNA_REAL(GroupEnd, )
+                              : nuna_batch_run_group(group->calls, group->count);
+    result = nuna_setups_run(close_group(group), result);
+    return nuna_shim_leave(group->refusal && nuna_nccl_accepted(result) ? group->refusal : result);
+}
+
+ncclResult_t ncclGroupSimulateEnd(void *info)
+{
+    NUNA_SHIM_ENTER(GroupSimulateEnd, info);
+    struct group *group = &open_group;
+    if (!nuna_real.GroupSimulateEnd || group->depth == 0 || --group->depth > 0)
+        return nuna_shim_leave(NUNA_REAL(GroupSimulateEnd, info));
+    /* NCCL estimates the whole group, and launches none of it. */
+    for (size_t i = 0; i < group->count; i++)
+        if (group->calls[i].taken)
+            nuna_nccl_call_forward(&group->calls[i].call);
+    ncclResult_t result = nuna_real.GroupSimulateEnd(info);
+    return nuna_shim_leave(nuna_setups_run(close_group(group), result));
+}

@@ -1,0 +1,28 @@
+/* When set-up runs. Each communicator gets a thread, since one caller may hold several ranks. The
+ * caller waits for it only if NCCL's own call blocked. */
+#ifndef NUNA_SHIM_SETUP_H
+#define NUNA_SHIM_SETUP_H
+
+#include "shim/comm.h"
+
+struct nuna_setup {
+    struct nuna_setup *next;
+    _Atomic(ncclComm_t) handle; /* for a split or shrink, NCCL writes it here, maybe late */
+    ncclComm_t *result;         /* NULL, or where the program expects that handle */
+    struct nuna_shim_comm *parent;
+    struct nuna_shim_comm *comm;
+    pthread_t thread;
+    bool late;
+};
+
+/* Takes over a list of malloc'ed set-ups, after NCCL has given `result` for the call or group that
+ * made them. Returns what the program should get. */
+ncclResult_t nuna_setups_run(struct nuna_setup *setups, ncclResult_t result);
+
+/* Hands over the handles and frees the list, with no set-up. */
+void nuna_setups_drop(struct nuna_setup *setups);
+
+/* Returns once no set-up uses `comm`. */
+void nuna_setups_await(struct nuna_shim_comm *comm);
+
+#endif

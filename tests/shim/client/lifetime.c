@@ -1,0 +1,181 @@
+/* Children, aborts and errors. */
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "client.h"
+
+enum { STUCK_US = 200000 };
+
+static void use_child(ncclComm_t comm, int rank, int nranks)
+{
+    OK(finish(ncclInProgress, comm));
+    struct rank child = rank_of(comm);
+    EXPECT(child.rank, rank);
+    EXPECT(child.nranks, nranks);
+    run_each_kind(&child, SMALL, false);
+    leave(&child);
+}
+
+/* The last rank joins no child, and the others go in reverse. */
+void scenario_split(struct rank *self)
+{
+    join(self);
+    bool joins = self->rank < self->nranks - 1;
+    ncclComm_t child = self->comm;
+    ncclResult_t result =
+        ncclCommSplit(self->comm, joins ? 7 : NCCL_SPLIT_NOCOLOR, -self->rank, &child, NULL);
+    if (strcmp(self->init, "nonblocking") == 0) {
+        /* As PyTorch does: the handle must not appear before it is fit for use. */
+        while (joins && !__atomic_load_n(&child, __ATOMIC_ACQUIRE))
+            usleep(200);
+        result = ncclInProgress;
+    }
+    OK(finish(result, self->comm));
+    REQUIRE(joins == (child != NULL));
+    if (joins)
+        use_child(child, self->nranks - 2 - self->rank, self->nranks - 1);
+    run_each_kind(self, SMALL, false);
+    leave(self);
+}
+
+/* The others wait for the last rank, which makes no call: once in NCCL and once behind that. */
+static bool get_stuck(struct rank *self)
+{
+    join(self);
+    run_each_kind(self, SMALL, false);
+    if (self->rank == self->nranks - 1)
+        return false;
+    struct job small = job_new(self, ALL_REDUCE, SMALL), large = job_new(self, ALL_REDUCE, LARGE);
+    OK(finish(job_issue(&small, self->stream), self->comm));
+    OK(finish(job_issue(&large, self->stream), self->comm));
+    OK(finish(job_issue(&small, self->stream), self->comm));
+    usleep(STUCK_US);
+    return true;
+}
+
+static void shrink_without_last(struct rank *self, int flags)
+{
+    ncclComm_t child;
+    ncclResult_t result =
+        ncclCommShrink(self->comm, &(int){self->nranks - 1}, 1, &child, NULL, flags);
+    OK(finish(result == ncclSuccess ? ncclInProgress : result, self->comm));
+    OK(cudaStreamSynchronize(self->stream));
+    use_child(child, self->rank, self->nranks - 1);
+    OK(ncclCommDestroy(self->comm));
+}
+
+void scenario_shrink(struct rank *self)
+{
+    if (get_stuck(self))
+        shrink_without_last(self, NCCL_SHRINK_ABORT);
+}
+
+void scenario_revoke(struct rank *self)
+{
+    if (!get_stuck(self))
+        return;
+    struct job job = {self, ALL_REDUCE, SMALL, .send = (float *)16, .recv = (float *)16};
+    EXPECT(ncclCommRevoke(self->comm, 5), ncclInvalidArgument);
+    OK(finish(ncclCommRevoke(self->comm, NCCL_REVOKE_DEFAULT), self->comm));
+    OK(cudaStreamSynchronize(self->stream));
+    EXPECT(job_issue(&job, self->stream), ncclInvalidUsage);
+    shrink_without_last(self, NCCL_SHRINK_DEFAULT);
+}
+
+static void *abort_soon(void *comm)
+{
+    usleep(STUCK_US);
+    OK(ncclCommAbort(comm));
+    return NULL;
+}
+
+void scenario_abort(struct rank *self)
+{
+    if (!get_stuck(self))
+        return;
+    pthread_t watchdog;
+    OK(pthread_create(&watchdog, NULL, abort_soon, self->comm));
+    OK(cudaStreamSynchronize(self->stream));
+    OK(pthread_join(watchdog, NULL));
+    OK(cudaDeviceSynchronize());
+}
+
+static void expect_in_progress_then_abort(ncclComm_t comm)
+{
+    ncclResult_t state;
+    usleep(5 * STUCK_US);
+    OK(ncclCommGetAsyncError(comm, &state));
+    EXPECT(state, ncclInProgress);
+    OK(ncclCommAbort(comm));
+    OK(cudaDeviceSynchronize());
+}
+
+/* With a rank that is absent, or one that runs without its shim. */
+void scenario_abort_init(struct rank *self)
+{
+    if (self->rank < self->nranks - 1) {
+        EXPECT(begin_join(self), ncclInProgress);
+        expect_in_progress_then_abort(self->comm);
+    } else if (getenv("CLIENT_LAST_RANK")) {
+        begin_join(self);
+        usleep(10 * STUCK_US);
+        OK(ncclCommAbort(self->comm));
+    }
+}
+
+void scenario_abort_split(struct rank *self)
+{
+    ncclComm_t child;
+    join(self);
+    if (self->rank == self->nranks - 1)
+        return;
+    ncclResult_t result = ncclCommSplit(self->comm, 0, 0, &child, NULL);
+    REQUIRE(result == ncclSuccess || result == ncclInProgress);
+    expect_in_progress_then_abort(self->comm);
+    REQUIRE(child == NULL);
+}
+
+void scenario_peer_dies(struct rank *self)
+{
+    join(self);
+    struct job job = job_new(self, ALL_REDUCE, SMALL);
+    if (self->rank == self->nranks - 1)
+        _exit(0);
+    ncclResult_t state = job_issue(&job, self->stream);
+    OK(cudaStreamSynchronize(self->stream));
+    if (state == ncclSuccess)
+        OK(ncclCommGetAsyncError(self->comm, &state));
+    EXPECT(state, ncclRemoteError);
+    printf("client: the last error is: %s\n", ncclGetLastError(self->comm));
+    EXPECT(job_issue(&job, self->stream), ncclRemoteError);
+    OK(ncclCommAbort(self->comm));
+}
+
+void scenario_network_error(struct rank *self)
+{
+    join(self);
+    ncclResult_t state, (*plant)(ncclComm_t, ncclResult_t);
+    REQUIRE(plant = dlsym(RTLD_DEFAULT, "vgpuNcclSetAsyncError"));
+    OK(plant(self->comm, ncclSystemError));
+    OK(ncclCommGetAsyncError(self->comm, &state));
+    EXPECT(state, ncclSystemError);
+    REQUIRE(strstr(ncclGetLastError(self->comm), "vgpuNcclSetAsyncError"));
+    OK(ncclCommAbort(self->comm));
+}
+
+/* As a data loader does. The rank then exits with its communicator alive. */
+void scenario_fork(struct rank *self)
+{
+    join(self);
+    run_each_kind(self, SMALL, false);
+    int status;
+    if (fork() == 0)
+        exit(0);
+    REQUIRE(wait(&status) > 0 && status == 0);
+    run_each_kind(self, SMALL, false);
+}

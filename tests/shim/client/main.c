@@ -1,0 +1,95 @@
+#include <pthread.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "client.h"
+
+#define SCENARIO(name)                                                                             \
+    {                                                                                              \
+#name, scenario_##name                                                                     \
+    }
+
+static const struct scenario {
+    const char *name;
+    void (*run)(struct rank *);
+} scenarios[] = {
+    SCENARIO(basic),       SCENARIO(rough),         SCENARIO(oddities),      SCENARIO(mixed_group),
+    SCENARIO(streams),     SCENARIO(group_streams), SCENARIO(graph),         SCENARIO(split),
+    SCENARIO(shrink),      SCENARIO(abort),         SCENARIO(revoke),        SCENARIO(abort_init),
+    SCENARIO(abort_split), SCENARIO(peer_dies),     SCENARIO(network_error), SCENARIO(fork),
+    SCENARIO(one_thread),  SCENARIO(two_comms),     SCENARIO(again),
+};
+
+static const struct scenario *chosen;
+
+static void *run_thread(void *self)
+{
+    chosen->run(self);
+    return NULL;
+}
+
+static void run_threads(struct rank *ranks)
+{
+    pthread_t threads[MAX_RANKS];
+    for (int i = 0; i < ranks->nranks; i++)
+        OK(pthread_create(&threads[i], NULL, run_thread, &ranks[i]));
+    for (int i = 0; i < ranks->nranks; i++)
+        OK(pthread_join(threads[i], NULL));
+}
+
+/* Each rank is this program started afresh, as under torchrun, and reads its part from a pipe. The
+ * last one also gets the variable that CLIENT_LAST_RANK spells out. */
+static void run_processes(struct rank *ranks, char **argv)
+{
+    argv[2] = "child";
+    for (int i = 0; i < ranks->nranks; i++) {
+        int ends[2];
+        OK(pipe(ends));
+        EXPECT(write(ends[1], &ranks[i], sizeof *ranks), sizeof *ranks);
+        OK(close(ends[1]));
+        EXPECT(dup2(ends[0], STDIN_FILENO), STDIN_FILENO);
+        char *variable = getenv("CLIENT_LAST_RANK");
+        if (variable && i == ranks->nranks - 1)
+            OK(putenv(variable));
+        OK(posix_spawn(&(pid_t){0}, "/proc/self/exe", NULL, NULL, argv, environ));
+    }
+    int failed = 0;
+    for (int status; wait(&status) > 0;)
+        failed += status != 0;
+    OK(failed);
+}
+
+int main(int argc, char **argv)
+{
+    for (size_t i = 0; argc == 5 && i < sizeof scenarios / sizeof *scenarios; i++)
+        if (strcmp(argv[1], scenarios[i].name) == 0)
+            chosen = &scenarios[i];
+    int nranks = chosen ? atoi(argv[3]) : 0;
+    if (nranks < 1 || nranks > MAX_RANKS) {
+        fputs("usage: nccl-client SCENARIO threads|processes|alone RANKS INIT\n", stderr);
+        return 2;
+    }
+    setvbuf(stdout, NULL, _IOLBF, 0);
+
+    struct rank ranks[MAX_RANKS] = {0};
+    if (strcmp(argv[2], "child") == 0) {
+        EXPECT(read(STDIN_FILENO, ranks, sizeof *ranks), sizeof *ranks);
+        ranks->init = argv[4];
+        chosen->run(ranks);
+        return 0;
+    }
+    OK(ncclGetUniqueId(&ranks->id));
+    for (int i = 0; i < nranks; i++)
+        ranks[i] = (struct rank){.rank = i, .nranks = nranks, .id = ranks->id, .init = argv[4]};
+    if (strcmp(argv[2], "processes") == 0)
+        run_processes(ranks, argv);
+    else if (strcmp(argv[2], "threads") == 0)
+        run_threads(ranks);
+    else
+        chosen->run(ranks);
+    return 0;
+}

@@ -1,0 +1,267 @@
+#!/usr/bin/env bash
+# clients.sh BUILD [CASE...]: NCCL programs run through the shim, on virtual GPUs.
+here=$(realpath "$(dirname "$0")")
+source "$here/../support/cases.sh"
+build=$(realpath "$1")
+shift
+nunacoll=$build/bin/nunacoll
+newer=$build/lib/newer-nccl/libnccl.so.2
+
+# The client's small calls lie under this limit, and its large ones over it.
+export NUNACOLL_STATS=1 NUNACOLL_STRICT=1 NUNACOLL_SHIM_MAX_BYTES=16K NUNACOLL_TIMEOUT=200
+export NUNACOLL_PLACEMENT=off NUNACOLL_ROUTING=off VGPU_GPUS=4 VGPU_SMS=4
+status=0
+nccl=
+
+# client SCENARIO SHAPE RANKS INIT
+client() {
+    exits "$status" "$build/bin/vgpu-run" -- "$nunacoll" run ${nccl:+--nccl "$nccl"} -- \
+        "$build/bin/nccl-client" "$@"
+}
+
+# counted TAKEN FORWARDED [COLLECTIVES THAT NCCL ITSELF SAYS IT RAN], over all ranks
+counted() {
+    local found
+    found=$(awk '/^nunacoll: process/ { taken += $4; forwarded += $7 } /^client: NCCL ran/ { ran += $4 }
+                 END { print taken + 0, forwarded + 0, ran + 0 }' output | cut -d' ' -f1-$#)
+    [ "$found" = "$*" ] || fail "counted $found, not $*"
+}
+
+# ---- Shapes ----
+
+case_the_client_passes_without_the_shim() {
+    exits 0 "$build/bin/vgpu-run" -- "$build/bin/nccl-client" streams threads 2 rank
+    counted 0 0 14
+}
+
+case_processes_that_a_program_with_an_rpath_spawns() {
+    NUNACOLL_PLACEMENT=auto NUNACOLL_ROUTING=auto client basic processes 2 rank
+    counted 8 8 8
+    says '^nunacoll: +all-reduce +up to 16K +1  taken$'
+    says '^nunacoll: +all-to-all +up to 256K +1  forwarded: larger than NUNACOLL_SHIM_MAX_BYTES$'
+    never_says warning
+}
+
+case_threads_and_each_form_of_init() {
+    client basic threads 3 config
+    counted 12 12 12
+    NCCL_WIN_ENABLE=0 client basic threads 2 scalable
+    counted 8 8 8
+    client basic alone 1 rank
+    counted 0 8
+    says 'forwarded: one rank'
+}
+
+case_the_default_limit() {
+    NUNACOLL_SHIM_MAX_BYTES= client basic threads 2 rank
+    counted 16 0 0
+}
+
+case_a_newer_nccl_that_calls_itself() {
+    nccl=$newer
+    client basic threads 2 grow
+    counted 8 8 8
+    VGPU_NCCL_LATE_MS=50 client basic threads 2 nonblocking
+    counted 8 8 8
+}
+
+case_one_thread_drives_all_gpus() {
+    client one_thread alone 4 all
+    counted 16 4 4
+    client one_thread alone 2 rank
+    counted 8 2 2
+    VGPU_NCCL_LATE_MS=50 client one_thread alone 2 nonblocking
+    counted 8 2 2
+}
+
+case_two_communicators_in_one_group() {
+    for init in all nonblocking; do
+        client two_comms alone 2 $init
+        counted 8 0 0
+    done
+}
+
+case_addresses_are_reused() {
+    client again alone 3 all
+    counted 20 5 5
+}
+
+case_split() {
+    client split processes 3 rank
+    counted 20 0 0
+    VGPU_NCCL_LATE_MS=100 client split threads 3 nonblocking
+    counted 20 0 0
+}
+
+case_ctypes_as_vllm_and_sglang() {
+    local runtime
+    runtime=$(echo "$build"/lib/vgpu/libcudart.so.*)
+    local launch=("$build/bin/vgpu-run" -- "$nunacoll" run --nccl "$build/lib/vgpu-nccl/libnccl.so.2")
+    exits 0 "${launch[@]}" python3 "$here/ctypes_client.py" VLLM_NCCL_SO_PATH "$runtime"
+    counted 2 0
+    exits 0 "${launch[@]}" env -u LD_PRELOAD python3 "$here/ctypes_client.py" SGLANG_NCCL_SO_PATH "$runtime"
+    counted 2 0
+}
+
+# ---- Order ----
+
+case_oddities_go_to_nccl() {
+    client oddities threads 2 rank
+    says 'forwarded: empty'
+    says 'forwarded: type or operator'
+    says 'broadcast .* 2  forwarded: left to NCCL'
+    counted 10 10 4
+}
+
+case_mixed_groups() {
+    for init in rank nonblocking; do
+        client mixed_group threads 3 $init
+        counted 18 27 9
+    done
+}
+
+case_streams() {
+    for init in rank nonblocking; do
+        client streams processes 2 $init
+        counted 6 8 8
+    done
+    client group_streams threads 2 rank
+    counted 2 2 2
+}
+
+case_graphs() {
+    for init in rank nonblocking; do
+        client graph processes 2 $init
+        counted 12 14 14
+    done
+}
+
+# ---- Failures ----
+
+case_abort_from_another_thread() {
+    client abort threads 2 rank
+    counted 10 1
+    NCCL_WIN_ENABLE=0 client abort threads 2 nonblocking
+    counted 10 1
+}
+
+case_revoke_and_shrink() {
+    client shrink threads 3 nonblocking
+    counted 24 2 0
+    client revoke threads 3 rank
+    counted 24 4 0
+}
+
+case_abort_during_set_up() {
+    client abort_init threads 2 nonblocking
+    client abort_split threads 2 nonblocking
+    CLIENT_LAST_RANK=NUNACOLL_DISABLE=1 client abort_init processes 2 nonblocking
+}
+
+case_async_errors() {
+    client peer_dies processes 2 rank
+    says '^client: the last error is: nunacoll: .*rank 1'
+    client network_error threads 2 rank
+}
+
+case_a_forked_child_disturbs_nothing() {
+    client fork processes 2 rank
+    counted 16 0
+}
+
+# ---- Settings ----
+
+falls_back() {
+    counted 0 16 16
+    says_once "warning: falling back to NCCL on all 2 ranks: .*$1"
+    says 'forwarded: set-up failed'
+}
+
+case_all_ranks_fall_back_together() {
+    export NUNACOLL_STRICT=0
+    CLIENT_LAST_RANK=NUNACOLL_VERIFY=often client basic processes 2 rank
+    falls_back "rank 1: NUNACOLL_VERIFY is 'often'"
+    CLIENT_LAST_RANK=NUNACOLL_SHIM_MAX_BYTES=1K client basic processes 2 nonblocking
+    falls_back 'NUNACOLL_SHIM_MAX_BYTES must be the same'
+    VGPU_LINKS=none client basic threads 2 rank
+    falls_back ''
+    VGPU_DROP_WRITES=1:0 client basic threads 2 rank
+    falls_back ''
+}
+
+case_strict_makes_that_an_error() {
+    status=1
+    for init in rank nonblocking; do
+        VGPU_LINKS=none client basic threads 2 $init
+        says '^client: .*finish.* gave [1-6]; NCCL says: nunacoll: set-up failed, and NUNACOLL_STRICT'
+    done
+    # One strict rank is enough, and a bad setting does not hide it.
+    NUNACOLL_STRICT=0 NUNACOLL_LOG=loud CLIENT_LAST_RANK=NUNACOLL_STRICT=1 client basic processes 2 rank
+    [ "$(grep -c "^client: .*NUNACOLL_LOG is 'loud'" output)" = 2 ] || fail "not on both ranks"
+    NUNACOLL_STRICT=0 NUNACOLL_INVARIANT=1 VGPU_LINKS=none client basic threads 2 rank
+}
+
+case_disable_and_silence() {
+    NUNACOLL_DISABLE=1 client basic threads 2 rank
+    counted 0 16 16
+    says 'all-gather +up to 256K +2  forwarded: NUNACOLL_DISABLE'
+    NUNACOLL_STATS=0 client basic threads 2 rank
+    never_says nunacoll
+}
+
+case_invariant_takes_reductions_of_every_size() {
+    NUNACOLL_INVARIANT=1 client rough threads 3 rank
+    counted 18 6 6
+    NUNACOLL_INVARIANT=1 client oddities threads 2 rank
+    says_once 'warning: NUNACOLL_INVARIANT does not cover this all-reduce'
+}
+
+case_verify() {
+    NUNACOLL_VERIFY=1 NUNACOLL_SHIM_MAX_BYTES=1M client rough threads 3 rank
+    says ' 24 calls taken, 0 forwarded, 24 verified'
+    NUNACOLL_VERIFY=2 client one_thread alone 2 nonblocking
+    says ' 8 calls taken, 2 forwarded, 4 verified'
+    NUNACOLL_VERIFY=1 client graph threads 2 rank
+    says ' 12 calls taken, 14 forwarded, 6 verified'
+    nccl=$newer status=1
+    NEWER_NCCL_LIES=1 NUNACOLL_VERIFY=1 client basic threads 2 rank
+    says 'warning: NUNACOLL_VERIFY: all-reduce of 301 .* element 0 is -377, and -123 from NCCL'
+}
+
+case_several_machines() {
+    export VGPU_NCCL_MACHINES=2,2
+    client one_thread alone 4 all
+    counted 0 20 20
+    says 'forwarded: several machines'
+    NUNACOLL_INVARIANT=1 client rough threads 4 rank
+    counted 16 16
+    NUNACOLL_INVARIANT=1 client mixed_group threads 4 nonblocking
+    counted 12 48
+}
+
+# ---- The doctor ----
+
+doctor() {
+    exits "$1" "$build/bin/vgpu-run" --gpus 2 "${@:2}" -- \
+        "$nunacoll" doctor --nccl "$build/lib/vgpu-nccl/libnccl.so.2"
+}
+
+case_the_doctor_examines_gpus() {
+    doctor 0
+    says '^ok +peer access'
+    says '^ok +multicast'
+    says '^ok +all-reduce +right on 2 ranks'
+    says '^ok +NCCL path +nccl-window'
+    says '^Fit to run, on the cuda back end'
+    NCCL_WIN_ENABLE=0 doctor 0 --multicast off
+    says '^note +multicast'
+    says '^ok +NCCL path +vmm'
+    doctor 1 --links none
+    says '^note +peer access +1 of 1 pairs lack it, such as GPUs 0 and 1'
+    says '^PROBLEM +all-reduce'
+    doctor 1 --driver broken
+    says '^PROBLEM +driver'
+    says 'fix: update the driver'
+}
+
+run_cases "$@"

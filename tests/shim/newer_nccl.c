@@ -1,0 +1,33 @@
+/* A layer over the stand-in NCCL, with habits of the real one and of its future: it has functions
+ * that the shim does not know, and calls its own public ones. NEWER_NCCL_LIES spoils its sums. */
+#include <dlfcn.h>
+#include <nccl.h>
+#include <stdlib.h>
+
+#define NEXT(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
+
+ncclResult_t ncclGetVersion(int *version)
+{
+    *version = 29900;
+    return ncclSuccess;
+}
+
+ncclResult_t ncclCommCount(ncclComm_t comm, int *count)
+{
+    ncclResult_t state = ncclInternalError;
+    ncclCommGetAsyncError(comm, &state);
+    return state == ncclSuccess ? NEXT(ncclCommCount)(comm, count) : ncclInvalidArgument;
+}
+
+ncclResult_t ncclCommGrow(ncclComm_t parent, int nranks, const ncclUniqueId *id, int rank,
+                          ncclComm_t *comm, ncclConfig_t *config)
+{
+    return parent ? ncclInvalidUsage : ncclCommInitRankConfig(comm, nranks, *id, rank, config);
+}
+
+ncclResult_t ncclAllReduce(const void *send, void *recv, size_t count, ncclDataType_t type,
+                           ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream)
+{
+    return NEXT(ncclAllReduce)(send, recv, count, type, getenv("NEWER_NCCL_LIES") ? ncclMax : op,
+                               comm, stream);
+}

@@ -1,0 +1,5 @@
+/* An empty library, or a program that does nothing. */
+int main(void)
+{
+    return 0;
+}

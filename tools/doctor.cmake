@@ -1,0 +1,8 @@
+target_sources(nunacoll-tool PRIVATE doctor.c doctor_trials.c)
+target_link_libraries(nunacoll-tool PRIVATE nunacoll)
+if(NUNACOLL_HAVE_CUDA)
+  target_sources(nunacoll-tool PRIVATE doctor_cuda.c)
+  target_link_libraries(nunacoll-tool PRIVATE nuna_cuda_driver)
+else()
+  target_sources(nunacoll-tool PRIVATE doctor_host_only.c)
+endif()
