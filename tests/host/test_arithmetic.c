@@ -240,6 +240,23 @@ static void a_nan_spoils_its_whole_row(void **state)
     }
 }
 
+static void streamed_copies_are_exact_at_every_alignment(void **state)
+{
+    (void)state;
+    const struct nuna_cpu_arithmetic *set;
+    for (size_t i = 0; i < 64; i++)
+        inputs[0][i] = workload_hash(i);
+    for (int index = 0; (set = nuna_cpu_arithmetic_at(index)); index++) {
+        for (size_t i = 0; i < 64 * 260; i++) {
+            memset(out, 0, 512);
+            memset(copy, 0, 512);
+            set->stream((char *)out + i % 64, input_list[0] + i % 3, i / 64);
+            memcpy((char *)copy + i % 64, input_list[0] + i % 3, i / 64);
+            assert_true(memcmp(out, copy, 512) == 0);
+        }
+    }
+}
+
 static void simd_can_be_turned_off(void **state)
 {
     (void)state;
@@ -255,4 +272,5 @@ NUNA_TEST_MAIN("host_arithmetic", cmocka_unit_test(all_pairs_of_8_bit_patterns),
                cmocka_unit_test(the_residual_is_added_to_the_rounded_sum),
                cmocka_unit_test(rows_are_near_fp64_and_the_same_in_every_set),
                cmocka_unit_test(a_nan_spoils_its_whole_row),
+               cmocka_unit_test(streamed_copies_are_exact_at_every_alignment),
                cmocka_unit_test(simd_can_be_turned_off))

@@ -1,4 +1,9 @@
-/* No intrinsics: the compiler lowers 16-byte vectors to NEON, SSE2 or plain code. */
+/* Needs nothing beyond an architecture's baseline: the compiler lowers 16-byte vectors to NEON,
+ * SSE2 or plain code. */
+#ifdef __aarch64__
+#include <arm_neon.h>
+#endif
+
 #define VECTOR_BYTES 16
 #include "kernels/cpu/vector_norm.h"
 #include "kernels/cpu/vector_reduce.h"
@@ -9,20 +14,19 @@ typedef uint8_t packed_8 __attribute__((vector_size(LANES)));
 SPECIALISED words load(const char *from, size_t bytes)
 {
     words value = {0};
-    memcpy(&value, from, bytes);
+    if (bytes == VECTOR_BYTES)
+        memcpy(&value, from, VECTOR_BYTES);
+    else
+        memcpy(&value, from, bytes);
     return value;
 }
 
 SPECIALISED void store(char *to, words value, size_t bytes)
 {
-    memcpy(to, &value, bytes);
-}
-
-SPECIALISED words widen_16(words packed)
-{
-    packed_16 values;
-    store((char *)&values, packed, sizeof values);
-    return __builtin_convertvector(values, words);
+    if (bytes == VECTOR_BYTES)
+        memcpy(to, &value, VECTOR_BYTES);
+    else
+        memcpy(to, &value, bytes);
 }
 
 SPECIALISED words narrow_16(words lanes)
@@ -37,15 +41,34 @@ SPECIALISED words narrow_8(words lanes)
     return load((const char *)&values, sizeof values);
 }
 
+#ifdef __aarch64__
+
 SPECIALISED floats widen_fp16(words packed)
 {
-    return decode(FP16, widen_16(packed));
+    return (floats)vcvt_f32_f16(vget_low_f16((float16x8_t)packed));
+}
+
+SPECIALISED words narrow_fp16(floats lanes)
+{
+    float16x4_t values = vcvt_f16_f32((float32x4_t)lanes);
+    return (words)vcombine_f16(values, values);
+}
+
+#else
+
+SPECIALISED floats widen_fp16(words packed)
+{
+    packed_16 values;
+    store((char *)&values, packed, sizeof values);
+    return decode(FP16, __builtin_convertvector(values, words));
 }
 
 SPECIALISED words narrow_fp16(floats lanes)
 {
     return narrow_16(encode(FP16, lanes));
 }
+
+#endif
 
 const struct nuna_cpu_arithmetic nuna_cpu_portable = {
     "portable", {EACH_REDUCER(LIST_REDUCER)}, add_residual, memcpy, normalize};

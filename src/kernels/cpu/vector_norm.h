@@ -63,6 +63,7 @@ SPECIALISED float sum_squares(struct row row)
 {
     floats total[STRAND_VECTORS] = {0};
     size_t step = load_bytes(row.type);
+    int loads = STRAND_VECTORS / count_parts(row.type);
     size_t whole = row.bytes / STRIPE_BYTES * STRIPE_BYTES;
     size_t at = 0;
     while (at < whole) {
@@ -70,7 +71,7 @@ SPECIALISED float sum_squares(struct row row)
         size_t end = whole - at < BLOCK_BYTES ? whole : at + BLOCK_BYTES;
         for (; at < end; at += STRIPE_BYTES) {
 #pragma GCC unroll 16
-            for (int i = 0; i < (int)(STRIPE_BYTES / step); i++)
+            for (int i = 0; i < loads; i++)
                 add_squares(row, block, i, at + i * step, step);
         }
 #pragma GCC unroll 16

@@ -112,11 +112,11 @@ SPECIALISED void reduce_vector(struct reduction job, size_t at, size_t bytes)
     store(job.out + at, result, bytes);
 }
 
-/* Works on a line at a time while there is more to ask for, and returns how far it got. A fused
- * call comes in blocks, so it asks past the end. */
-SPECIALISED size_t reduce_ahead(struct reduction job, size_t bytes)
+/* Does the whole vectors, and returns how far it got. It asks ahead for lines while there are more;
+ * a fused call comes in blocks, so there it asks past the end. */
+SPECIALISED size_t reduce_vectors(struct reduction job, size_t bytes)
 {
-    size_t at = 0;
+    size_t at = 0, step = load_bytes(job.type);
     size_t margin = job.with_residual ? NUNA_CPU_LINE_BYTES : PREFETCH_BYTES;
     for (; at + margin <= bytes; at += NUNA_CPU_LINE_BYTES) {
         for (int i = 0; i < job.count; i++)
@@ -125,40 +125,44 @@ SPECIALISED size_t reduce_ahead(struct reduction job, size_t bytes)
             __builtin_prefetch(job.residual + at + PREFETCH_BYTES);
             __builtin_prefetch(job.out + at + PREFETCH_BYTES);
         }
-        for (size_t part = 0; part < NUNA_CPU_LINE_BYTES; part += load_bytes(job.type))
-            reduce_vector(job, at + part, load_bytes(job.type));
+        for (size_t part = 0; part < NUNA_CPU_LINE_BYTES; part += step)
+            reduce_vector(job, at + part, step);
     }
+    for (; !job.with_residual && at + step <= bytes; at += step)
+        reduce_vector(job, at, step);
     return at;
 }
 
 /* With a constant count the inputs stay in registers, where the stores cannot alias them. */
-SPECIALISED size_t reduce_few_ahead(struct reduction job, int count, size_t bytes)
+SPECIALISED size_t reduce_few_vectors(struct reduction job, int count, size_t bytes)
 {
     const char *const few[] = {job.inputs[0], job.inputs[count - 1]};
     job.inputs = few;
     job.count = count;
-    return reduce_ahead(job, bytes);
+    return reduce_vectors(job, bytes);
 }
 
-SPECIALISED bool is_common(struct reduction job)
+/* One loop serves the tail too, which keeps the many rare reducers quick to build. */
+SPECIALISED void reduce_plainly(struct reduction job, size_t at, size_t bytes)
 {
-    return job.op == NUNACOLL_SUM &&
-           (job.type == NUNACOLL_FLOAT32 || job.type == NUNACOLL_FLOAT16 ||
-            job.type == NUNACOLL_BFLOAT16);
+    for (size_t step = load_bytes(job.type); at < bytes; at += step)
+        reduce_vector(job, at, bytes - at < step ? bytes - at : step);
 }
 
-SPECIALISED void reduce_all(struct reduction job, size_t bytes)
+SPECIALISED void reduce_quickly(struct reduction job, size_t bytes)
 {
     size_t at = 0;
-    if (job.with_residual || (bytes > PREFETCH_BYTES && is_common(job)))
-        at = job.count == 2                        ? reduce_few_ahead(job, 2, bytes)
-             : job.count == 1 && job.with_residual ? reduce_few_ahead(job, 1, bytes)
-                                                   : reduce_ahead(job, bytes);
-    for (size_t step = load_bytes(job.type); at + step <= bytes; at += step)
-        reduce_vector(job, at, step);
-    if (at < bytes)
-        reduce_vector(job, at, bytes - at);
+    if (bytes >= NUNA_CPU_LINE_BYTES)
+        at = job.count == 2                        ? reduce_few_vectors(job, 2, bytes)
+             : job.count == 1 && job.with_residual ? reduce_few_vectors(job, 1, bytes)
+                                                   : reduce_vectors(job, bytes);
+    reduce_plainly(job, at, bytes);
 }
+
+/* A macro, so that the compiler drops the other branch before it inlines it. */
+#define IS_COMMON(type, op)                                                                        \
+    ((op) == NUNACOLL_SUM &&                                                                       \
+     ((type) == NUNACOLL_FLOAT32 || (type) == NUNACOLL_FLOAT16 || (type) == NUNACOLL_BFLOAT16))
 
 #define EACH_OP(X, type) X(type, SUM) X(type, PROD) X(type, MAX) X(type, MIN) X(type, AVG)
 /* clang-format off */
@@ -172,9 +176,12 @@ SPECIALISED void reduce_all(struct reduction job, size_t bytes)
     static void reduce_##type##_##op(char *out, char *copy, const char *const *inputs, int count,  \
                                      size_t bytes)                                                 \
     {                                                                                              \
-        reduce_all((struct reduction){NUNACOLL_##type, NUNACOLL_##op, out, copy, false, NULL,      \
-                                      inputs, count},                                              \
-                   bytes);                                                                         \
+        struct reduction job = {NUNACOLL_##type, NUNACOLL_##op, out,    copy,                      \
+                                false,           NULL,          inputs, count};                    \
+        if (IS_COMMON(NUNACOLL_##type, NUNACOLL_##op))                                             \
+            reduce_quickly(job, bytes);                                                            \
+        else                                                                                       \
+            reduce_plainly(job, 0, bytes);                                                         \
     }
 EACH_REDUCER(DEFINE_REDUCER)
 
@@ -186,11 +193,11 @@ static void add_residual(nunacoll_datatype_t type, char *out, char *sums, const 
     struct reduction job = {NUNACOLL_FLOAT16, NUNACOLL_SUM, out,  sums, true,
                             residual,         inputs,       count};
     if (type == NUNACOLL_FLOAT16) {
-        reduce_all(job, bytes);
+        reduce_quickly(job, bytes);
         return;
     }
     job.type = NUNACOLL_BFLOAT16;
-    reduce_all(job, bytes);
+    reduce_quickly(job, bytes);
 }
 
 #endif
