@@ -8,6 +8,7 @@ target_link_libraries(vgpu_inspect INTERFACE ${CMAKE_DL_LIBS})
 
 add_library(vgpu_common STATIC common/board.c common/config.c common/floorplan.c common/util.c)
 target_include_directories(vgpu_common BEFORE PUBLIC .)
+target_link_libraries(vgpu_common PUBLIC Threads::Threads)
 
 add_library(vgpu SHARED
   memory/multicast.c memory/order.c memory/physical.c memory/space.c
@@ -38,6 +39,11 @@ if(NOT CMAKE_CROSSCOMPILING)
   endif()
 endif()
 
+add_library(vgpu_nvml SHARED nvml/nvml.c)
+target_link_libraries(vgpu_nvml PRIVATE vgpu_common)
+set_target_properties(vgpu_nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/vgpu)
+
 add_executable(vgpu-run run.c)
 target_link_libraries(vgpu-run PRIVATE vgpu_common)
-add_dependencies(vgpu-run vgpu)
+add_dependencies(vgpu-run vgpu vgpu_nvml)

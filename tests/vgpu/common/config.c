@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <pthread.h>
 #include <stdio.h>
 
 struct vgpu_config vgpu_config;
@@ -141,4 +142,16 @@ bool vgpu_config_load(void)
             return false;
     }
     return true;
+}
+
+static void load_or_abort(void)
+{
+    if (!vgpu_config_load())
+        abort();
+}
+
+void vgpu_config_load_once(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load_or_abort);
 }

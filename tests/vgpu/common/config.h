@@ -41,6 +41,9 @@ extern const struct vgpu_option vgpu_options[]; /* ends with a NULL name */
 bool vgpu_config_set(const char *name, const char *text);
 bool vgpu_config_load(void);
 
+/* For libraries, where a bad value is fatal. */
+void vgpu_config_load_once(void);
+
 void vgpu_option_variable(const struct vgpu_option *option, char variable[static 32]);
 
 #endif

@@ -56,10 +56,13 @@ void *vgpu_duplicate(const void *memory, size_t bytes)
 int vgpu_word_index(const char *list, const char *word, size_t length)
 {
     for (int index = 0; *list; index++) {
-        const char *end = list;
-        while (*end && *end != ' ' && *end != '|')
+        size_t same = 0;
+        while (same < length && list[same] == word[same])
+            same++;
+        const char *end = list + same;
+        while (*end > ' ' && *end != '|')
             end++;
-        if ((size_t)(end - list) == length && !memcmp(list, word, length))
+        if (same == length && end == list + same)
             return index;
         list = *end ? end + 1 : end;
     }

@@ -1,20 +1,6 @@
 #include "driver/call.h"
 
-#include <pthread.h>
-
 uint64_t vgpu_driver_calls;
-
-static void load_config(void)
-{
-    if (!vgpu_config_load())
-        abort();
-}
-
-void call_configure(void)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_config);
-}
 
 static CUresult injected_failure(const char *function)
 {
@@ -32,7 +18,7 @@ CUresult call_enter(const char *function, enum needs needs)
 {
     /* The lock may have been held at the fork, by a thread that the child lacks. */
     REQUIRE(!devices_were_lost_to_fork(), NOT_INITIALIZED);
-    call_configure();
+    vgpu_config_load_once();
     vgpu_lock();
     vgpu_driver_calls++;
     REQUIRE(vgpu_config.driver != DRIVER_SHUT_DOWN, DEINITIALIZED);

@@ -24,9 +24,6 @@ extern uint64_t vgpu_driver_calls;
 CUresult call_enter(const char *function, enum needs needs);
 void call_leave(const CUresult *status);
 
-/* Reads the VGPU_* variables, once. */
-void call_configure(void);
-
 #define ENTER(needs)                                                                               \
     __attribute__((cleanup(call_leave))) const CUresult entered = call_enter(__func__, needs);     \
     if (entered)                                                                                   \

@@ -7,7 +7,7 @@
 
 static int lock(void)
 {
-    call_configure();
+    vgpu_config_load_once();
     if (devices_were_lost_to_fork())
         vgpu_fatal("a child that was forked after cuInit cannot inspect the GPUs");
     vgpu_lock();

@@ -46,7 +46,8 @@ _Noreturn void ptx_fail(const struct ptx_lexer *lexer, const char *problem, stru
 
 static inline bool ptx_same(struct ptx_text a, struct ptx_text b)
 {
-    return a.length == b.length && !memcmp(a.at, b.at, a.length);
+    return a.length == b.length && (!a.length || a.at[a.length - 1] == b.at[a.length - 1]) &&
+           !memcmp(a.at, b.at, a.length);
 }
 
 static inline bool ptx_is(struct ptx_text text, const char *word)

@@ -79,7 +79,9 @@ static bool find_symbol(const struct parser *parser, struct ptx_text name, struc
     struct ptx_text stem = name;
     while (stem.length && stem.at[stem.length - 1] >= '0' && stem.at[stem.length - 1] <= '9')
         stem.length--;
-    uint64_t number = stem.length < name.length ? strtoull(name.at + stem.length, NULL, 10) : ~0ULL;
+    uint64_t number = stem.length < name.length ? 0 : UINT64_MAX;
+    for (size_t i = stem.length; i < name.length; i++)
+        number = 10 * number + (name.at[i] - '0');
     for (size_t i = parser->symbols.count; i-- > 0;) {
         const struct symbol *symbol = &parser->symbols.at[i];
         if (symbol->range ? number < symbol->range && ptx_same(symbol->variable.name, stem)

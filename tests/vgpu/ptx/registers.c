@@ -33,28 +33,45 @@ static void free_lists(struct lists *lists)
     free(lists->links.at);
 }
 
-static struct lists find_predecessors(const struct instruction *code, uint32_t count)
+/* Runs of instructions that are entered only at the top and left only at the bottom. */
+struct runs {
+    uint32_t count;
+    uint32_t *of;    /* each instruction's */
+    uint32_t *first; /* instruction of each run, and the end of the last */
+    struct lists before;
+};
+
+static bool jumps(const struct instruction *in)
 {
-    struct lists before = make_lists(count + 1);
-    for (uint32_t i = 0; i < count; i++) {
-        const struct instruction *in = &code[i];
-        bool leaves = in->flow == FLOW_BRANCH || in->flow == FLOW_RETURN || in->flow == FLOW_EXIT;
-        if (!leaves || in->guard != NO_GUARD)
-            add(&before, i + 1, i);
-        if (in->flow == FLOW_BRANCH)
-            add(&before, in->target, i);
-        for (int64_t arm = 1; in->flow == FLOW_SWITCH && arm <= in->offset; arm++)
-            add(&before, i + arm, i);
-    }
-    return before;
+    return in->flow == FLOW_BRANCH || in->flow == FLOW_RETURN || in->flow == FLOW_EXIT;
 }
 
-static bool overwrites(const struct instruction *in, uint32_t name)
+static struct runs find_runs(const struct instruction *code, uint32_t count)
 {
-    for (int i = 0; i < in->outputs; i++)
-        if (in->out[i] == (int32_t)name)
-            return in->guard == NO_GUARD;
-    return false;
+    struct runs runs = {0, vgpu_zeroed((count + 1) * sizeof *runs.of),
+                        vgpu_zeroed((count + 1) * sizeof *runs.first), make_lists(count)};
+    runs.of[0] = true;
+    for (uint32_t i = 0; i < count; i++) {
+        runs.of[i + 1] |= jumps(&code[i]) || code[i].flow == FLOW_SWITCH;
+        if (code[i].flow == FLOW_BRANCH)
+            runs.of[code[i].target] = true;
+    }
+    for (uint32_t i = 0; i < count; i++) {
+        if (runs.of[i])
+            runs.first[runs.count++] = i;
+        runs.of[i] = runs.count - 1;
+    }
+    runs.first[runs.count] = count;
+    for (uint32_t run = 0; run < runs.count; run++) {
+        const struct instruction *last = &code[runs.first[run + 1] - 1];
+        if ((!jumps(last) || last->guard != NO_GUARD) && run + 1 < runs.count)
+            add(&runs.before, run + 1, run);
+        if (last->flow == FLOW_BRANCH)
+            add(&runs.before, runs.of[last->target], run);
+        for (int64_t arm = 2; last->flow == FLOW_SWITCH && arm <= last->offset; arm++)
+            add(&runs.before, run + arm, run);
+    }
+    return runs;
 }
 
 struct span {
@@ -67,40 +84,66 @@ static void cover(struct span *span, uint32_t at)
     span->end = MAX(span->end, at + 1);
 }
 
-/* A register is live on every path that leads back from a use to a write. */
+/* Lists the runs that overwrite each register, and those that read it before they do. */
+static void find_mentions(const struct instruction *code, const struct runs *runs,
+                          struct span *spans, struct lists *writers, struct lists *readers)
+{
+    for (uint32_t i = 0; i < runs->first[runs->count]; i++) {
+        const struct instruction *in = &code[i];
+        for (int k = 0; k <= in->inputs; k++) {
+            int32_t name = k < in->inputs ? in->in[k] : in->guard;
+            if (name < 0)
+                continue;
+            cover(&spans[name], i);
+            if (!writers->head[name] || writers->links.at[writers->head[name]].value != runs->of[i])
+                add(readers, name, runs->of[i]);
+        }
+        for (int k = 0; k < in->outputs; k++) {
+            cover(&spans[in->out[k]], i);
+            if (in->guard == NO_GUARD)
+                add(writers, in->out[k], runs->of[i]);
+        }
+    }
+}
+
+/* A register is live on every path that leads back from a read to a write. */
 static struct span *find_spans(const struct instruction *code, uint32_t count, uint32_t names)
 {
     struct span *spans = vgpu_zeroed(names * sizeof *spans);
-    struct lists uses = make_lists(names), before = find_predecessors(code, count);
-    for (uint32_t i = 0; i < count; i++) {
-        for (int k = 0; k < code[i].outputs; k++)
-            cover(&spans[code[i].out[k]], i);
-        for (int k = 0; k < code[i].inputs; k++)
-            if (code[i].in[k] >= 0)
-                add(&uses, code[i].in[k], i);
-        if (code[i].guard != NO_GUARD)
-            add(&uses, code[i].guard, i);
-    }
-    uint32_t *visited_by = vgpu_zeroed(count * sizeof *visited_by);
+    struct runs runs = find_runs(code, count);
+    struct lists writers = make_lists(names), readers = make_lists(names);
+    find_mentions(code, &runs, spans, &writers, &readers);
+
+    struct {
+        uint32_t reached, writes; /* the name, plus one, for which each last held */
+    } *marks = vgpu_zeroed(runs.count * sizeof *marks);
     VECTOR(uint32_t) work = {0};
     for (uint32_t name = 0; name < names; name++) {
-        FOR_LIST(use, uses, name)
-            PUSH(work, uses.links.at[use].value);
+        FOR_LIST(link, writers, name)
+            marks[writers.links.at[link].value].writes = name + 1;
+        FOR_LIST(link, readers, name)
+            PUSH(work, readers.links.at[link].value);
         while (work.count) {
-            uint32_t at = work.at[--work.count];
-            if (visited_by[at] == name + 1)
+            uint32_t run = work.at[--work.count];
+            if (marks[run].reached == name + 1)
                 continue;
-            visited_by[at] = name + 1;
-            cover(&spans[name], at);
-            FOR_LIST(edge, before, at)
-                if (!overwrites(&code[before.links.at[edge].value], name))
-                    PUSH(work, before.links.at[edge].value);
+            marks[run].reached = name + 1;
+            cover(&spans[name], runs.first[run]);
+            FOR_LIST(link, runs.before, run) {
+                uint32_t before = runs.before.links.at[link].value;
+                cover(&spans[name], runs.first[before + 1] - 1);
+                if (marks[before].writes != name + 1)
+                    PUSH(work, before);
+            }
         }
     }
     free(work.at);
-    free(visited_by);
-    free_lists(&uses);
-    free_lists(&before);
+    free(marks);
+    free(runs.of);
+    free(runs.first);
+    free_lists(&runs.before);
+    free_lists(&writers);
+    free_lists(&readers);
     return spans;
 }
 
