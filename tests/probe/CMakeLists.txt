@@ -13,3 +13,8 @@ nunacoll_add_test(probe-nvml SOURCES test_nvml.c LIBRARIES nuna_backend_cuda UNR
 add_dependencies(test-probe-nvml nuna_fake_nvml)
 nunacoll_register_test(probe-nvml env LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/nvml
                        $<TARGET_FILE:test-probe-nvml>)
+
+nunacoll_add_test(probe-floorplans SOURCES test_floorplans.c UNREGISTERED
+                  LIBRARIES nuna_backend_cuda nuna_test_topology vgpu_inspect)
+add_dependencies(test-probe-floorplans vgpu-run)
+nunacoll_register_test(probe-floorplans $<TARGET_FILE:vgpu-run> -- $<TARGET_FILE:test-probe-floorplans>)
