@@ -87,7 +87,10 @@ void nuna_cache_store(const struct nuna_device *device, int driver_version)
     if (!find_entry(device, path))
         return;
     struct nuna_locality locality = device->locality;
-    if (locality.confidence < least_confidence) {
+    /* A busy GPU may keep the probe off some SMs, and that must not last. */
+    int unreached = device->sm_count -
+                    (locality.sm_id_count - nuna_locality_count_sms(&locality, NUNA_UNKNOWN));
+    if (locality.confidence < least_confidence || (locality.domain_count > 1 && unreached > 0)) {
         unlink(path);
         return;
     }

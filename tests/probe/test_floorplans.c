@@ -238,7 +238,7 @@ static void harder_conditions_change_nothing(void **state)
     const char *conditions[] = {
         "floorplan=hashed noise=100",   "floorplan=hashed placement=random",
         "floorplan=hashed memory=weak", "floorplan=hashed links=pcie",
-        "floorplan=quad sms=32,16",
+        "floorplan=quad sms=32,16",     "floorplan=hashed placement=packed",
     };
     for (size_t i = 0; i < sizeof conditions / sizeof *conditions; i++) {
         assert_int_equal(leave_temporary(state) | enter_temporary(state), 0); /* no cache */

@@ -97,6 +97,12 @@ static void a_doubtful_result_is_not_kept(void **state)
     store(1);
     store(0.2f);
     assert_false(hits(make_gpu()));
+
+    struct nuna_device larger = make_gpu();
+    larger.locality = store(1);
+    larger.sm_count++;
+    nuna_cache_store(&larger, DRIVER);
+    assert_false(hits(larger));
 }
 
 static void a_directory_that_others_can_write_is_not_used(void **state)
