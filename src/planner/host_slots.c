@@ -14,7 +14,7 @@ enum {
     MIN_BULK_BYTES = 32 << 10,
     /* The areas that a step fills should stay in a core's own cache, unless ranks take turns on the
      * core: then each step costs a round of context switches, and few steps are best. */
-    BULK_BYTES_PER_STEP = 256 << 10,
+    BULK_BYTES_PER_STEP = 512 << 10,
     CROWDED_BULK_BYTES_PER_STEP = 2 << 20,
     SCRATCH_GRAIN = 2 << 20,
 };

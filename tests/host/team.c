@@ -56,7 +56,7 @@ static void *run_member(void *argument)
     struct member *member = argument;
     member->team->body(member);
     for (int rank = 0; member->complaint[0] && rank < member->team->nranks; rank++)
-        member->team->members[rank].channel.stop = NUNA_STOP_NOW;
+        nuna_raise_stop(&member->team->members[rank].channel.stop, NUNA_STOP_NOW);
     return NULL;
 }
 

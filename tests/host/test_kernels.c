@@ -80,7 +80,7 @@ static void planned_calls_are_exact_in_full_slots(void **state)
     for (int nranks = 2; nranks <= 4; nranks++)
         check_mix(
             nranks, 1, "",
-            (struct mix){.buffer_bytes = 1 << 20, .calls = 80, .large_every = 1, .seed = nranks});
+            (struct mix){.buffer_bytes = 2 << 20, .calls = 50, .large_every = 1, .seed = nranks});
 }
 
 static void seventy_two_ranks_are_exact(void **state)
@@ -251,7 +251,8 @@ static void stop_a_waiting_rank(struct member *member)
 {
     if (member->rank == 1) {
         usleep(10000);
-        member->team->members[0].channel.stop = *(const enum nuna_stop *)member->team->context;
+        nuna_raise_stop(&member->team->members[0].channel.stop,
+                        *(const enum nuna_stop *)member->team->context);
     } else if (member_call(member, &(struct nuna_call){.collective = NUNACOLL_BARRIER})) {
         COMPLAIN(member, "the barrier succeeded");
     }
@@ -271,6 +272,40 @@ static void stops_end_waits(void **state)
     }
 }
 
+/* Rank 1 goes through the call's steps by hand, and dawdles where it would read rank 0's window. */
+static void abort_under_a_slow_reader(struct member *member)
+{
+    char memory[2][64] = {{0}};
+    struct nuna_cpu_window mapping = {{memory[0], memory[1]}};
+    struct nunacoll_window window = {.id = 1, .mapping = &mapping};
+    struct nuna_call call = {.collective = NUNACOLL_ALL_GATHER,
+                             .count = 8,
+                             .recv = memory[0] + 32,
+                             .send_span = {&window, 0},
+                             .recv_span = {&window, 32}};
+    struct nuna_cpu_channel *channel = &member->channel;
+    if (member->rank == 0) {
+        if (member_call(member, &call))
+            COMPLAIN(member, "the aborted call succeeded");
+        return;
+    }
+    nuna_cpu_begin_call(channel, &call);
+    if (!nuna_cpu_barrier(channel) || !nuna_cpu_await_header(channel, channel->peers))
+        COMPLAIN(member, "rank 0 did not reach its last step");
+    nuna_raise_stop(&member->team->members[0].channel.stop, NUNA_STOP_NOW);
+}
+
+static void a_window_given_up_early_fails_its_readers(void **state)
+{
+    (void)state;
+    struct team team;
+    team_create(&team, 2, 1, "ALGO=zero-copy");
+    team_run(&team, abort_under_a_slow_reader, NULL);
+    team.members[1].channel.timeout_seconds = 0.01;
+    assert_false(nuna_cpu_barrier(&team.members[1].channel));
+    team_destroy(&team);
+}
+
 NUNA_TEST_MAIN("host_kernels", cmocka_unit_test(every_algorithm_is_exact_in_small_slots),
                cmocka_unit_test(planned_calls_are_exact_in_full_slots),
                cmocka_unit_test(seventy_two_ranks_are_exact), cmocka_unit_test(numbers_wrap),
@@ -278,4 +313,5 @@ NUNA_TEST_MAIN("host_kernels", cmocka_unit_test(every_algorithm_is_exact_in_smal
                cmocka_unit_test(the_callers_floating_point_mode_is_set_aside),
                cmocka_unit_test(every_rank_sees_a_mismatch_whatever_it_chose),
                cmocka_unit_test(an_absent_rank_does_not_hide_a_mismatch),
-               cmocka_unit_test(a_timeout_names_who_never_came), cmocka_unit_test(stops_end_waits))
+               cmocka_unit_test(a_timeout_names_who_never_came), cmocka_unit_test(stops_end_waits),
+               cmocka_unit_test(a_window_given_up_early_fails_its_readers))

@@ -150,11 +150,7 @@ static nunacoll_result_t host_time(void *state, const struct nuna_plan *plan,
 
 static void host_stop(void *state, enum nuna_stop stop)
 {
-    struct host *host = state;
-    int earlier = atomic_load(&host->channel.stop);
-    while (earlier < (int)stop &&
-           !atomic_compare_exchange_weak(&host->channel.stop, &earlier, stop))
-        continue;
+    nuna_raise_stop(&((struct host *)state)->channel.stop, stop);
 }
 
 static const struct nuna_fault *host_fault(void *state)

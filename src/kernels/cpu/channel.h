@@ -57,7 +57,7 @@ struct nuna_cpu_channel {
     _Atomic uint32_t *bells;             /* by parity, and shared by all: set while a rank sleeps */
     char *staging;                       /* private room to unpack each peer's lines */
     double shun_yield_until;
-    _Atomic int stop; /* an enum nuna_stop */
+    uint32_t stop; /* for nuna_raise_stop */
 
     const struct nuna_cpu_arithmetic *arithmetic;
     struct nuna_cpu_stopwatch *stopwatch; /* NULL unless tracing */

@@ -17,7 +17,7 @@ bool nuna_cpu_run(struct nuna_cpu_channel *channel, const struct nuna_plan *plan
     if (channel->fault.kind != NUNA_FAULT_NONE)
         return false;
     nuna_cpu_begin_call(channel, call);
-    if (atomic_load_explicit(&channel->stop, memory_order_acquire) == NUNA_STOP_NOW)
+    if (__atomic_load_n(&channel->stop, __ATOMIC_ACQUIRE) == NUNA_STOP_NOW)
         return nuna_cpu_fail(channel, NUNA_FAULT_STOPPED, -1);
     if (channel->stopwatch)
         nuna_cpu_stopwatch_start(channel->stopwatch, channel->call, &channel->signature,

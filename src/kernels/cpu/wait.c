@@ -100,7 +100,7 @@ bool nuna_cpu_wait_long(struct nuna_cpu_channel *channel, int peer,
         int dissenter = find_dissenter(channel);
         if (dissenter >= 0)
             return nuna_cpu_fail(channel, NUNA_FAULT_MISMATCH, dissenter);
-        int stop = atomic_load_explicit(&channel->stop, memory_order_acquire);
+        uint32_t stop = __atomic_load_n(&channel->stop, __ATOMIC_ACQUIRE);
         if (stop == NUNA_STOP_PEER_LOST && isinf(grace_ends))
             grace_ends = now + NUNA_GRACE_SECONDS;
         bool late = waited > channel->timeout_seconds;

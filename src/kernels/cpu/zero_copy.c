@@ -48,6 +48,27 @@ static void pull_part(const struct nuna_cpu_channel *channel, const struct nuna_
             bytes);
 }
 
+/* The race detector cannot follow fences, and says so. These order only a failed call's accesses.
+ */
+#if defined(__SANITIZE_THREAD__) && !defined(__clang__) && __GNUC__ >= 11
+#pragma GCC diagnostic ignored "-Wtsan"
+#endif
+
+/* A rank that fails here gives its buffers back to the caller while a slow peer may be reading
+ * them. It takes its stamps back first, so that the peer cannot succeed with what it read. */
+static bool finish(struct nuna_cpu_channel *channel)
+{
+    atomic_thread_fence(memory_order_acquire);
+    if (nuna_cpu_barrier(channel))
+        return true;
+    NUNA_EACH_PEER (peer, channel) {
+        struct nuna_cpu_line *header = (void *)nuna_cpu_outbox(channel, &peer->header);
+        atomic_store_explicit(&header->stamp, 0, memory_order_relaxed);
+    }
+    atomic_thread_fence(memory_order_release);
+    return false;
+}
+
 bool nuna_cpu_zero_copy(struct nuna_cpu_channel *channel, const struct nuna_plan *plan,
                         const struct nuna_call *call, size_t bytes)
 {
@@ -65,5 +86,5 @@ bool nuna_cpu_zero_copy(struct nuna_cpu_channel *channel, const struct nuna_plan
             pull_part(channel, call, bytes, peer->rank);
         pull_part(channel, call, bytes, channel->rank);
     }
-    return nuna_cpu_barrier(channel);
+    return finish(channel);
 }
