@@ -55,3 +55,10 @@ function(nunacoll_add_nccl_source target version source)
     DEPENDS ${source} DEPFILE ${object}.d COMMENT "Compiling ${name} for NCCL ${version}" VERBATIM)
   target_sources(${target} PRIVATE ${object})
 endfunction()
+
+# nunacoll_embed_nccl_kernels(TARGET VERSION NAME SOURCE [PTX_ONLY]) embeds NAME_VERSION.
+# nvcc searches the toolkit, which may hold another NCCL, before any -isystem folder.
+function(nunacoll_embed_nccl_kernels target version name source)
+  nunacoll_embed_kernels(${target} ${name}_${version} ${source} ${ARGN} FLAGS
+                         -I${NUNACOLL_NCCL_INCLUDE_${version}} -DNUNA_NCCL_VERSION=${version})
+endfunction()

@@ -8,9 +8,8 @@ target_link_libraries(nuna_test_party PUBLIC nuna_test_exercise nuna_nccl_header
 
 # nccl_test(NAME PROGRAM VERSION): runs PROGRAM on vgpu, with that generation's stand-in.
 function(nccl_test name program version)
-  nunacoll_register_test(${name} env NUNACOLL_BACKEND=cuda
-                         LD_LIBRARY_PATH=$<TARGET_FILE_DIR:vgpu-nccl-${version}>
-                         $<TARGET_FILE:vgpu-run> --gpus 6 --sms 8 -- $<TARGET_FILE:${program}> ${ARGN})
+  nunacoll_register_test(${name} $<TARGET_FILE:vgpu-run> --gpus 6 --sms 8 -- env NUNACOLL_BACKEND=cuda
+                         LD_PRELOAD=$<TARGET_FILE:vgpu-nccl-${version}> $<TARGET_FILE:${program}> ${ARGN})
   add_dependencies(${program} vgpu-run vgpu-nccl-${version})
 endfunction()
 
@@ -28,8 +27,7 @@ foreach(version ${NUNACOLL_NCCL_VERSIONS})
                     LIBRARIES nuna_test_party vgpu-nccl-${version})
   target_compile_definitions(test-${name} PRIVATE KERNELS=device_api_${version})
   nunacoll_add_nccl_source(test-${name} ${version} device_api.cpp)
-  nunacoll_embed_kernels(test-${name} device_api_${version} device_api.cu PTX_ONLY
-                         FLAGS -isystem ${NUNACOLL_NCCL_INCLUDE_${version}})
+  nunacoll_embed_nccl_kernels(test-${name} ${version} device_api device_api.cu PTX_ONLY)
   nccl_test(${name} test-${name} ${version})
   if(NOT version EQUAL first)
     nccl_test(nccl-init-${version} test-nccl-init ${version} "--gtest_filter=*window*:*fall_back*")

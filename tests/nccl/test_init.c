@@ -19,10 +19,10 @@ struct wish {
 static void join(struct rig_rank *rank, void *nccl_comm)
 {
     const struct wish *wish = rank->context;
-    rank->config.device = -1;
-    rank->config.settings = wish->settings ? wish->settings : UNAWARE;
-    RIG_OK(rank,
-           nunacoll_comm_init_nccl_with(&rank->comm, nccl_comm, wish->lookup, NULL, &rank->config));
+    nunacoll_config_t config = rank->config;
+    config.device = -1;
+    config.settings = wish->settings ? wish->settings : UNAWARE;
+    RIG_OK(rank, nunacoll_comm_init_nccl_with(&rank->comm, nccl_comm, wish->lookup, NULL, &config));
 }
 
 static void check_mapping(struct rig_rank *rank)

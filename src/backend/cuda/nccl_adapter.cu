@@ -2,6 +2,8 @@
  */
 #include <nccl_device.h>
 
+static_assert(NCCL_VERSION_CODE == NUNA_NCCL_VERSION, "another NCCL's headers were found first");
+
 extern "C" __global__ void nuna_nccl_resolve(ncclWindow_t window, const ncclDevComm *devcomm,
                                              void **addresses, int multicast)
 {

@@ -42,6 +42,13 @@ static nunacoll_result_t agree_or_decline(const struct nuna_exchange *exchange,
     return nuna_exchange_agree(exchange, stands ? status : NUNACOLL_UNSUPPORTED);
 }
 
+/* Before each collective call: a rank whose communicator has failed would leave the others in it.
+ */
+static nunacoll_result_t agree_on_health(const struct mapper *mapper)
+{
+    return agree_or_decline(mapper->exchange, nuna_nccl_check(mapper->nccl));
+}
+
 static nunacoll_result_t allocate(void *context, size_t bytes, struct nuna_memory *memory)
 {
     const struct mapper *mapper = context;
@@ -79,6 +86,7 @@ static nunacoll_result_t try_devcomm(struct mapper *mapper, bool multimem)
     const struct nuna_nccl_source *nccl = mapper->nccl;
     struct nuna_nccl_opaque requirements;
     mapper->adapter->require(&requirements, multimem);
+    NUNA_TRY(agree_on_health(mapper));
     nunacoll_result_t status = note(
         mapper, NUNA_NCCL(nccl, DevCommCreate, nccl->comm, &requirements, &mapper->board->devcomm));
     mapper->has_devcomm = status == NUNACOLL_SUCCESS;
@@ -150,6 +158,7 @@ static nunacoll_result_t map(void *context, const struct nuna_memory *memory, si
     *mapping = (struct nuna_mapping){0};
     if (!mapper->has_devcomm)
         NUNA_TRY(create_devcomm(mapper, multicast));
+    NUNA_TRY(agree_on_health(mapper));
     nunacoll_result_t status = register_window(mapper, memory, bytes, &mapping->state);
     if (status == NUNACOLL_SUCCESS)
         status = resolve(mapper, multicast && mapper->has_multimem, mapping);

@@ -131,8 +131,10 @@ ncclResult_t ncclCommRevoke(ncclComm_t comm, int revokeFlags)
     if (revokeFlags != NCCL_REVOKE_DEFAULT || comm->revoked)
         return fail(ncclInvalidArgument, "the flags are unknown, or it is already revoked");
     comm->revoked = true;
+    comm->bootstrap.aborted = true;
     launcher_stop(comm);
     settle(comm);
+    comm->bootstrap.aborted = false;
     return ncclSuccess;
 }
 #endif

@@ -48,7 +48,7 @@ static ncclResult_t allocate_shareable(int device, CUdeviceptr *address, size_t 
         goto unreserve;
     result = allow_peers(device, *address, bytes);
     if (result == ncclSuccess)
-        return result;
+        goto release; /* the mapping keeps the memory */
     (void)CU(MemUnmap, *address, bytes);
 unreserve:
     (void)CU(MemAddressFree, *address, bytes);
@@ -90,14 +90,10 @@ ncclResult_t ncclMemFree(void *ptr)
     TRY(use_current_device(&device));
     if (!knob("NCCL_CUMEM_ENABLE", 1))
         return DRIVER(MemFree, (CUdeviceptr)ptr);
-    CUmemGenericAllocationHandle memory = 0;
     CUdeviceptr base = 0;
     size_t bytes = 0;
-    TRY(DRIVER(MemRetainAllocationHandle, &memory, ptr));
-    TRY(DRIVER(MemRelease, memory));
     TRY(DRIVER(MemGetAddressRange, &base, &bytes, (CUdeviceptr)ptr));
     TRY(DRIVER(MemUnmap, base, bytes));
-    TRY(DRIVER(MemRelease, memory));
     return DRIVER(MemAddressFree, base, bytes);
 }
 
