@@ -3,9 +3,8 @@ target_link_libraries(nuna_test_crew PUBLIC nuna_test_rig nuna_comm)
 
 foreach(part arguments awareness bootstrap explain failures groups init leaks)
   nunacoll_add_test(comm-${part} UNREGISTERED SOURCES test_${part}.c LIBRARIES nuna_test_crew)
-  nunacoll_register_test(comm-${part} env NUNACOLL_BACKEND=host $<TARGET_FILE:test-comm-${part}>)
-  set_tests_properties(comm-${part} PROPERTIES LABELS host)
 endforeach()
+target_link_libraries(test-comm-leaks PRIVATE ${CMAKE_DL_LIBS})
 
 target_link_options(test-comm-awareness PRIVATE -Wl,--wrap=nuna_schedule_make)
 
@@ -18,3 +17,37 @@ target_link_options(test-comm-leaks PRIVATE ${wrapped} -Wl,--wrap=free,--wrap=mu
 file(GLOB public_headers ${PROJECT_SOURCE_DIR}/include/*.h)
 nunacoll_register_test(comm-library ${CMAKE_CURRENT_SOURCE_DIR}/check_library.sh
                        $<TARGET_FILE:nunacoll> ${public_headers})
+
+function(comm_host_test name part)
+  nunacoll_register_test(comm-${name} env NUNACOLL_BACKEND=host $<TARGET_FILE:test-comm-${part}>
+                         ${ARGN})
+  set_tests_properties(comm-${name} PROPERTIES LABELS host)
+endfunction()
+
+# Registers the test for vgpu, and for real GPUs, without which it skips.
+function(comm_cuda_test name part)
+  set(command env NUNACOLL_BACKEND=cuda $<TARGET_FILE:test-comm-${part}> ${ARGN})
+  nunacoll_register_test(comm-${name}-vgpu vgpu-run --gpus 5 --sms 8 -- ${command})
+  nunacoll_register_test(comm-${name}-gpu ${command})
+  set_tests_properties(comm-${name}-gpu PROPERTIES RESOURCE_LOCK gpu)
+endfunction()
+
+set(only_cycles --gtest_filter=*cycles*)
+set(no_cycles --gtest_filter=*-*cycles*)
+foreach(part arguments awareness bootstrap explain failures groups init)
+  comm_host_test(${part} ${part})
+endforeach()
+comm_host_test(leaks leaks ${no_cycles})
+comm_host_test(cycles leaks ${only_cycles})
+
+if(NOT NUNACOLL_HAVE_CUDA)
+  nunacoll_skip_test(comm-cuda "no CUDA toolkit")
+  return()
+endif()
+nunacoll_add_test(comm-devices UNREGISTERED SOURCES test_devices.c LIBRARIES nuna_test_crew)
+foreach(part arguments devices failures groups init)
+  comm_cuda_test(${part} ${part})
+endforeach()
+comm_cuda_test(bootstrap bootstrap --gtest_filter=*exec)
+comm_cuda_test(leaks leaks ${no_cycles})
+comm_cuda_test(cycles leaks ${only_cycles})

@@ -136,6 +136,38 @@ nunacoll_result_t crew_try_sum(struct rig_rank *rank, nunacoll_comm_t comm, void
     return NUNACOLL_SUCCESS;
 }
 
+void crew_check_one_plan(struct rig_rank *rank)
+{
+    nunacoll_comm_info_t info = {.size = sizeof info};
+    RIG_OK(rank, nunacoll_comm_get_info(rank->comm, &info));
+    RIG_CHECK(rank, info.rank == rank->rank && info.nranks == rank->nranks, "wrong place");
+    RIG_CHECK(rank, info.backend == rank->config.backend && info.device == rank->config.device,
+              "wrong device");
+    for (size_t count = 1; count < 1 << 26; count *= 16) {
+        nunacoll_choice_t choice = {.size = sizeof choice};
+        RIG_OK(rank, nunacoll_comm_query(rank->comm, NUNACOLL_ALL_REDUCE, count, NUNACOLL_FLOAT16,
+                                         NUNACOLL_SUM, 0, &choice));
+        /* The ranks are forks of one process, so a static name has one address. */
+        crew_check_same(rank, (uintptr_t)choice.algorithm, "the algorithm");
+        crew_check_same(rank, choice.roles, "the number of roles");
+    }
+    CREW_SUM(rank, 1000, 1);
+}
+
+static void *abort_soon(void *comm)
+{
+    usleep(100000);
+    nunacoll_comm_abort(comm);
+    return NULL;
+}
+
+pthread_t crew_abort_soon(struct rig_rank *rank)
+{
+    pthread_t thread;
+    RIG_CHECK(rank, pthread_create(&thread, NULL, abort_soon, rank->comm) == 0, "no thread");
+    return thread;
+}
+
 void crew_check_failure(const struct rig_rank *rank, const char *file, int line,
                         nunacoll_result_t got, nunacoll_result_t wanted, const char **phrases)
 {

@@ -3,6 +3,7 @@
 #ifndef NUNA_TEST_CREW_H
 #define NUNA_TEST_CREW_H
 
+#include <pthread.h>
 #include <sys/types.h>
 
 #include "tests/support/rig.h"
@@ -19,6 +20,8 @@ struct crew {
     void (*prepare)(struct rig_rank *rank);
     const void *context;
 };
+
+#define OWN_INIT(...) (&(struct crew){.without_comm = true, __VA_ARGS__})
 
 /* Fails the cmocka test if a rank fails or hangs. Skips it without a GPU for each rank, or if a
  * rank exits with NUNA_TEST_SKIPPED. The id comes from the calling process, which is no rank. */
@@ -57,6 +60,12 @@ nunacoll_result_t crew_try_sum(struct rig_rank *rank, nunacoll_comm_t comm, void
                                size_t count, int round);
 #define CREW_SUM(rank, count, round)                                                               \
     RIG_OK(rank, crew_try_sum(rank, (rank)->comm, crew_buffer(rank), count, round))
+
+/* With crew_meet: the ranks of rank->comm choose alike at all sizes, and a sum is right. */
+void crew_check_one_plan(struct rig_rank *rank);
+
+/* Starts a thread that aborts rank->comm after a moment. */
+pthread_t crew_abort_soon(struct rig_rank *rank);
 
 /* Checks a status, and that this thread's message holds each of the given phrases. */
 #define CREW_FAILS(rank, call, status, ...)                                                        \

@@ -9,6 +9,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "tests/vgpu/inspect.h"
+
 enum { MAX_BLOCKS = 1 << 14, THREAD_EXIT_POLLS = 5000 };
 
 static atomic_int countdowns[LEDGER_SOCKETS + 1];
@@ -131,10 +133,19 @@ static long count_entries(const char *path)
     return count;
 }
 
+static long count_cuda_objects(void)
+{
+    if (!rig_platform()->emulated)
+        return 0;
+    struct vgpu_live_objects live = vgpu_inspect()->live_objects();
+    return (long)(live.mappings + live.reservations + live.handles + live.modules + live.streams +
+                  live.events + live.graphs + live.context_retains);
+}
+
 struct ledger_holdings ledger_count(void)
 {
     return (struct ledger_holdings){block_count, mapped_bytes, count_entries("/proc/self/fd"),
-                                    count_entries("/proc/self/task")};
+                                    count_entries("/proc/self/task"), count_cuda_objects()};
 }
 
 void ledger_check(const struct rig_rank *rank, struct ledger_holdings before, const char *after)
@@ -147,8 +158,11 @@ void ledger_check(const struct rig_rank *rank, struct ledger_holdings before, co
     }
     RIG_CHECK(rank,
               now.blocks == before.blocks && now.mapped_bytes == before.mapped_bytes &&
-                  now.descriptors == before.descriptors && now.threads <= before.threads,
-              "%ld blocks, %ld mapped bytes, %ld descriptors and %ld threads leaked after %s",
+                  now.descriptors == before.descriptors && now.threads <= before.threads &&
+                  now.cuda_objects == before.cuda_objects,
+              "%ld blocks, %ld mapped bytes, %ld descriptors, %ld threads and %ld CUDA objects "
+              "leaked after %s",
               now.blocks - before.blocks, now.mapped_bytes - before.mapped_bytes,
-              now.descriptors - before.descriptors, now.threads - before.threads, after);
+              now.descriptors - before.descriptors, now.threads - before.threads,
+              now.cuda_objects - before.cuda_objects, after);
 }

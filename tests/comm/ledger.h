@@ -21,6 +21,7 @@ struct ledger_holdings {
     long mapped_bytes; /* from its own mmap calls */
     long descriptors;
     long threads;
+    long cuda_objects; /* on vgpu */
 };
 
 struct ledger_holdings ledger_count(void);

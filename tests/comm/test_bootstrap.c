@@ -13,8 +13,6 @@
 #include "tests/comm/crew.h"
 #include "tests/support/harness.h"
 
-#define OWN_INIT(...) (&(struct crew){.without_comm = true, __VA_ARGS__})
-
 enum { DONE, NOBODY = 65534, PATIENCE_MILLISECONDS = 100000 };
 
 static struct nuna_id id_of(struct rig_rank *rank)

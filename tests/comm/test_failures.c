@@ -299,19 +299,11 @@ static void windows_and_offsets_are_compared_too(void **state)
 
 /* ---- Abort and teardown ---- */
 
-static void *abort_soon(void *comm)
-{
-    usleep(50000);
-    nunacoll_comm_abort(comm);
-    return NULL;
-}
-
 static void abort_while_waiting(struct rig_rank *rank)
 {
     crew_meet(rank);
     if (rank->rank == 0) {
-        pthread_t thread;
-        pthread_create(&thread, NULL, abort_soon, rank->comm);
+        pthread_t thread = crew_abort_soon(rank);
         CREW_FAILS(rank, sum(rank, 3000), NUNACOLL_ABORTED, "rank 0 aborted");
         RIG_OK(rank, nunacoll_comm_destroy(rank->comm));
         rank->comm = NULL;
@@ -338,9 +330,8 @@ static void abort_a_split(struct rig_rank *rank)
         crew_await(DONE);
         return;
     }
-    pthread_t thread;
     nunacoll_comm_t child;
-    pthread_create(&thread, NULL, abort_soon, rank->comm);
+    pthread_t thread = crew_abort_soon(rank);
     CREW_FAILS(rank, nunacoll_comm_split(rank->comm, 0, 0, &child, NULL), NUNACOLL_ABORTED,
                "rank 0 aborted");
     pthread_join(thread, NULL);

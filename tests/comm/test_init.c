@@ -14,31 +14,11 @@
 #include "tests/comm/crew.h"
 #include "tests/support/harness.h"
 
-#define OWN_INIT(...) (&(struct crew){.without_comm = true, __VA_ARGS__})
-
-static void check_one_plan(struct rig_rank *rank)
-{
-    nunacoll_comm_info_t info = {.size = sizeof info};
-    RIG_OK(rank, nunacoll_comm_get_info(rank->comm, &info));
-    RIG_CHECK(rank, info.rank == rank->rank && info.nranks == rank->nranks, "wrong place");
-    RIG_CHECK(rank, info.backend == rank->config.backend && info.device == rank->config.device,
-              "wrong device");
-    for (size_t count = 1; count < 1 << 26; count *= 16) {
-        nunacoll_choice_t choice = {.size = sizeof choice};
-        RIG_OK(rank, nunacoll_comm_query(rank->comm, NUNACOLL_ALL_REDUCE, count, NUNACOLL_FLOAT16,
-                                         NUNACOLL_SUM, 0, &choice));
-        /* The ranks are forks of one process, so a static name has one address. */
-        crew_check_same(rank, (uintptr_t)choice.algorithm, "the algorithm");
-        crew_check_same(rank, choice.roles, "the number of roles");
-    }
-    CREW_SUM(rank, 1000, 1);
-}
-
 static void join_last_rank_first(struct rig_rank *rank)
 {
     usleep(20000 * (rank->nranks - rank->rank));
     RIG_OK(rank, crew_init(rank));
-    check_one_plan(rank);
+    crew_check_one_plan(rank);
     RIG_OK(rank, nunacoll_comm_destroy(rank->comm));
     RIG_OK(rank, crew_init(rank));
     CREW_SUM(rank, 10, 2);
@@ -102,7 +82,7 @@ static void join_by_callback(struct rig_rank *rank)
                "ring");
     rank->config.settings = NULL;
     RIG_OK(rank, init_by(rank, gather_through_memory));
-    check_one_plan(rank);
+    crew_check_one_plan(rank);
     nunacoll_comm_t child;
     RIG_OK(rank, nunacoll_comm_split(rank->comm, 0, 0, &child, NULL));
     RIG_OK(rank, nunacoll_comm_destroy(child));
@@ -131,7 +111,7 @@ static void differ_in_settings(struct rig_rank *rank)
     rank->config.settings = rank->rank == 1 ? "SIMD=off,PDL=off,L2_HINTS=on" : NULL;
     rank->config.timeout_seconds += rank->rank;
     RIG_OK(rank, crew_init(rank));
-    check_one_plan(rank);
+    crew_check_one_plan(rank);
 }
 
 static void settings_must_agree_where_they_shape_plans(void **state)
@@ -144,11 +124,11 @@ static void differ_in_machine_files(struct rig_rank *rank)
 {
     static const char *const files[] = {"MACHINE=nuna-paper", "MACHINE=dgx1-v100", "MACHINE=/none"};
     rank->config.settings = files[2 - rank->rank];
-    RIG_CHECK(rank, crew_init(rank) != NUNACOLL_SUCCESS, "a missing file was accepted");
-    CREW_FAILS(rank, NUNACOLL_SUCCESS, NUNACOLL_SUCCESS, "rank 0", "NUNACOLL_MACHINE", "/none");
+    CREW_FAILS(rank, crew_init(rank), NUNACOLL_INVALID_ARGUMENT, "rank 0", "NUNACOLL_MACHINE",
+               "/none");
     rank->config.settings = files[rank->rank];
     RIG_OK(rank, crew_init(rank));
-    check_one_plan(rank);
+    crew_check_one_plan(rank);
 }
 
 static void the_machine_file_of_rank_0_serves_all(void **state)

@@ -5,8 +5,12 @@
 #include "tests/comm/crew.h"
 #include "tests/comm/ledger.h"
 #include "tests/support/harness.h"
+#include "tests/vgpu/inspect.h"
+#ifdef RIG_HAVE_CUDA
+#include "tests/support/rig_cuda.h"
+#endif
 
-#define SMALL "SLOT_BYTES=256,MAX_ROLES=2"
+#define SMALL "SLOT_BYTES=256,MAX_ROLES=2,LOG=off"
 
 static void destroy(struct rig_rank *rank)
 {
@@ -36,7 +40,7 @@ static void fail_each_call(struct rig_rank *rank)
     const struct injection *injection = rank->context;
     struct ledger_holdings before = warm_up(rank);
     for (int victim = 0; victim < rank->nranks; victim++) {
-        char blame[16];
+        char blame[32];
         snprintf(blame, sizeof blame, "rank %d", victim);
         int nth = 1, failures = 0;
         for (;; nth++) {
@@ -91,10 +95,60 @@ static void each_allocation_fails_in_turn(void **state)
 {
     (void)state;
     struct injection injection = {arm_resources, ledger_disarm, init_and_register};
-    crew_run(
-        &(struct crew){.nranks = 2, .without_comm = true, .settings = SMALL, .context = &injection},
-        fail_each_call);
+    crew_run(OWN_INIT(.nranks = 2, .settings = SMALL, .context = &injection), fail_each_call);
 }
+
+#ifdef RIG_HAVE_CUDA
+
+static uint64_t doomed_driver_call;
+static struct nuna_driver plain_driver;
+
+/* Nothing can be done about a driver that refuses to free, so these calls get a second try. */
+#define INSIST(name, type)                                                                         \
+    static CUresult insist_##name(type object)                                                     \
+    {                                                                                              \
+        return plain_driver.name(object) ? plain_driver.name(object) : CUDA_SUCCESS;               \
+    }
+INSIST(MemRelease, CUmemGenericAllocationHandle)
+INSIST(ModuleUnload, CUmodule)
+
+static void arm_driver(int nth)
+{
+    if (!plain_driver.Init) {
+        plain_driver = nuna_cu;
+        nuna_cu.MemRelease = insist_MemRelease;
+        nuna_cu.ModuleUnload = insist_ModuleUnload;
+    }
+    char text[16];
+    snprintf(text, sizeof text, "%d", nth);
+    doomed_driver_call = nth ? vgpu_inspect()->driver_calls() + nth : UINT64_MAX;
+    vgpu_inspect()->set("fail-call", text);
+}
+
+static const char *disarm_driver(void)
+{
+    vgpu_inspect()->set("fail-call", "0");
+    return vgpu_inspect()->driver_calls() >= doomed_driver_call ? "of the driver" : NULL;
+}
+
+static void each_driver_call_fails_in_turn(void **state)
+{
+    (void)state;
+    if (!rig_platform()->emulated)
+        skip();
+    struct injection injection = {arm_driver, disarm_driver, init_and_register};
+    crew_run(OWN_INIT(.nranks = 2, .settings = SMALL, .context = &injection), fail_each_call);
+}
+
+#else
+
+static void each_driver_call_fails_in_turn(void **state)
+{
+    (void)state;
+    skip();
+}
+
+#endif
 
 static void fail_each_socket_call(struct rig_rank *rank)
 {
@@ -119,14 +173,16 @@ static void fail_each_socket_call(struct rig_rank *rank)
 static void a_rank_without_a_socket_counts_as_missing(void **state)
 {
     (void)state;
-    crew_run(&(struct crew){.nranks = 2, .without_comm = true, .settings = SMALL},
-             fail_each_socket_call);
+    crew_run(OWN_INIT(.nranks = 2, .settings = SMALL), fail_each_socket_call);
 }
 
 static void fail_each_call_of_init_all(struct rig_rank *rank)
 {
     nunacoll_comm_t comms[3];
-    struct ledger_holdings before = warm_up(rank);
+    RIG_OK(rank, nunacoll_comm_init_all(comms, 3, NULL, &rank->config));
+    for (int i = 0; i < 3; i++)
+        RIG_OK(rank, nunacoll_comm_destroy(comms[i]));
+    struct ledger_holdings before = ledger_count();
     for (int nth = 1;; nth++) {
         arm_resources(nth);
         nunacoll_result_t status = nunacoll_comm_init_all(comms, 3, NULL, &rank->config);
@@ -146,8 +202,7 @@ static void init_all_makes_all_ranks_or_none(void **state)
     (void)state;
     if (rig_platform()->backend != NUNACOLL_BACKEND_HOST)
         skip();
-    crew_run(&(struct crew){.nranks = 1, .without_comm = true, .settings = SMALL},
-             fail_each_call_of_init_all);
+    crew_run(OWN_INIT(.nranks = 1, .settings = SMALL), fail_each_call_of_init_all);
 }
 
 static void cycle(struct rig_rank *rank)
@@ -167,10 +222,11 @@ static void cycle(struct rig_rank *rank)
 static void a_thousand_cycles_leak_nothing(void **state)
 {
     (void)state;
-    crew_run(&(struct crew){.nranks = 2, .without_comm = true, .settings = SMALL}, cycle);
+    crew_run(OWN_INIT(.nranks = 2, .settings = SMALL), cycle);
 }
 
 NUNA_TEST_MAIN("leaks", cmocka_unit_test(each_allocation_fails_in_turn),
+               cmocka_unit_test(each_driver_call_fails_in_turn),
                cmocka_unit_test(a_rank_without_a_socket_counts_as_missing),
                cmocka_unit_test(init_all_makes_all_ranks_or_none),
                cmocka_unit_test(a_thousand_cycles_leak_nothing))
