@@ -8,7 +8,7 @@
 #include "tools/doctor.h"
 #include "topology/file.h"
 
-enum { CHECK_SECONDS = 300, FIRST_NCCL_WITH_DEVICE_API = 22803 };
+enum { CHECK_SECONDS = 300, FIRST_NCCL_WITH_DEVICE_API = 22803, VERSION_BYTES = 40 };
 
 static void print_usage(FILE *out)
 {
@@ -87,6 +87,14 @@ static void check_cache(struct nuna_checkup *checkup)
         nuna_report(checkup, NUNA_FINE, "cache", NULL, "%s", path);
 }
 
+static const char *spell(int version, char text[VERSION_BYTES])
+{
+    int scale = version >= 10000 ? 10000 : 1000;
+    snprintf(text, VERSION_BYTES, "%d.%d.%d", version / scale, version % scale / 100,
+             version % 100);
+    return text;
+}
+
 /* Only the shim needs NCCL, so its absence is a problem only if the user asked about it. */
 static bool check_nccl(struct nuna_checkup *checkup, const char *chosen, char *const *command)
 {
@@ -97,12 +105,20 @@ static bool check_nccl(struct nuna_checkup *checkup, const char *chosen, char *c
                     nuna_last_message());
         return false;
     }
-    int scale = nccl->version >= 10000 ? 10000 : 1000;
-    bool old = nccl->version < FIRST_NCCL_WITH_DEVICE_API;
-    nuna_report(checkup, old ? NUNA_NOTE : NUNA_FINE, "NCCL",
-                old ? "to span an NVLink domain of several machines, use 2.28.3 or later" : NULL,
-                "%d.%d.%d, %s (%s)", nccl->version / scale, nccl->version % scale / 100,
-                nccl->version % 100, nccl->path, nccl->source);
+    char text[VERSION_BYTES];
+    nuna_report(checkup, NUNA_FINE, "NCCL", NULL, "%s, %s (%s)", spell(nccl->version, text),
+                nccl->path, nccl->source);
+    int adapter = nuna_adapter_version(nccl->version);
+    if (adapter)
+        nuna_report(checkup, NUNA_FINE, "device API", NULL, "through the adapter for NCCL %s",
+                    spell(adapter, text));
+    else
+        nuna_report(checkup, NUNA_NOTE, "device API",
+                    nccl->version < FIRST_NCCL_WITH_DEVICE_API
+                        ? "for an NVLink domain of several machines, use NCCL 2.28.3 or later"
+                        : "for an NVLink domain of several machines, build with this NCCL's "
+                          "headers in NUNACOLL_NCCL_INCLUDE_DIRS",
+                    "no adapter fits this NCCL, so nunacoll maps its peers itself");
     return true;
 }
 

@@ -27,7 +27,10 @@ void nuna_check_all_reduce(struct nuna_checkup *checkup);
 /* Makes a communicator from NCCL's, as the shim does, and names how it reaches its peers. */
 void nuna_check_nccl_path(struct nuna_checkup *checkup);
 
-/* For the check above: the sum, on a communicator for each GPU. */
+/* The version of the headers behind this build's adapter for an NCCL's device API, or 0. */
+int nuna_adapter_version(int nccl_version);
+
+/* For the checks above: the sum, on a communicator for each GPU. */
 nunacoll_result_t nuna_sum_on_gpus(const nunacoll_comm_t *comms, int count, float *sums);
 
 #endif

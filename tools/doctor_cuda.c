@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "backend/cuda/gpu.h"
+#include "backend/cuda/nccl_adapter.h"
 #include "tools/doctor.h"
 
 static int attribute(int ordinal, CUdevice_attribute which)
@@ -128,4 +129,10 @@ nunacoll_result_t nuna_sum_on_gpus(const nunacoll_comm_t *comms, int count, floa
         NUNA_TRY_CU(StreamSynchronize, gpus[rank].stream);
     }
     return NUNACOLL_SUCCESS;
+}
+
+int nuna_adapter_version(int nccl_version)
+{
+    const struct nuna_nccl_adapter *adapter = nuna_nccl_adapter_for(nccl_version);
+    return adapter ? adapter->version : 0;
 }

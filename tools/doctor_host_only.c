@@ -17,3 +17,9 @@ nunacoll_result_t nuna_sum_on_gpus(const nunacoll_comm_t *comms, int count, floa
     (void)comms, (void)count, (void)sums;
     return nuna_fail(NUNACOLL_UNSUPPORTED, "this build has only the host back end");
 }
+
+int nuna_adapter_version(int nccl_version)
+{
+    (void)nccl_version;
+    return 0;
+}

@@ -6,13 +6,6 @@
 #include "shim/process.h"
 #include "shim/verify.h"
 
-/* Work goes on after a failure, since peers wait for it. A failure outranks being in progress. */
-static void keep_worst(ncclResult_t *result, ncclResult_t next)
-{
-    if (next != ncclSuccess && nuna_nccl_accepted(*result))
-        *result = next;
-}
-
 /* ---- Taken calls ---- */
 
 static nunacoll_result_t prepare_launch(struct nuna_queued_call *queued)
@@ -77,8 +70,9 @@ static ncclResult_t launch_all(struct nuna_queued_call *calls, size_t count)
         for (end = first; end < count && calls[end].turn == calls[first].turn &&
                           calls[end].comm->state.key == calls[first].comm->state.key;
              end++)
-            keep_worst(&result, nuna_shim_comm_settle(calls[end].comm, calls[end].call.handle));
-        keep_worst(&result, launch(calls + first, end - first));
+            nuna_keep_worst(&result,
+                            nuna_shim_comm_settle(calls[end].comm, calls[end].call.handle));
+        nuna_keep_worst(&result, launch(calls + first, end - first));
     }
     return result;
 }
@@ -137,9 +131,9 @@ static ncclResult_t join_streams(struct nuna_queued_call *calls, size_t count, b
         struct nuna_shim_comm *comm = queued->comm;
         if (!comm->state.group_has_streams || !comm->state.group_calls || comm->record_owed)
             continue;
-        keep_worst(&result, nuna_shim_comm_before_nccl(comm, queued->call.stream));
+        nuna_keep_worst(&result, nuna_shim_comm_before_nccl(comm, queued->call.stream));
         if (before)
-            keep_worst(&result, nuna_shim_comm_after_nccl(comm, ncclSuccess));
+            nuna_keep_worst(&result, nuna_shim_comm_after_nccl(comm, ncclSuccess));
     }
     return result;
 }
@@ -148,18 +142,20 @@ static ncclResult_t end_nccl_group(struct nuna_queued_call *forwarded, size_t co
 {
     ncclResult_t result = ncclSuccess;
     for (size_t i = 0; i < count; i++)
-        keep_worst(&result,
-                   nuna_shim_comm_before_nccl(forwarded[i].comm, forwarded[i].call.stream));
+        nuna_keep_worst(&result,
+                        nuna_shim_comm_before_nccl(forwarded[i].comm, forwarded[i].call.stream));
     ncclResult_t ended = NUNA_REAL(GroupEnd, );
-    keep_worst(&result, ended);
+    nuna_keep_worst(&result, ended);
     for (size_t i = 0; i < count; i++)
         if (forwarded[i].call.stream == forwarded[i].comm->state.forwarded_stream)
-            keep_worst(&result, nuna_shim_comm_after_nccl(forwarded[i].comm, ended));
+            nuna_keep_worst(&result, nuna_shim_comm_after_nccl(forwarded[i].comm, ended));
     return result;
 }
 
 ncclResult_t nuna_batch_run_group(struct nuna_queued_call *calls, size_t count)
 {
+    if (count == 1 && !calls->taken)
+        return end_nccl_group(calls, 1);
     size_t taken = arrange(calls, count);
     /* Collectives go before sends and receives, as in NCCL. But between machines ours use NCCL
      * themselves, and cannot while its group is open. */
@@ -169,10 +165,10 @@ ncclResult_t nuna_batch_run_group(struct nuna_queued_call *calls, size_t count)
 
     ncclResult_t result = join_streams(calls, count, true);
     if (nccl_first)
-        keep_worst(&result, end_nccl_group(calls + taken, count - taken));
-    keep_worst(&result, launch_all(calls, taken));
+        nuna_keep_worst(&result, end_nccl_group(calls + taken, count - taken));
+    nuna_keep_worst(&result, launch_all(calls, taken));
     if (!nccl_first)
-        keep_worst(&result, end_nccl_group(calls + taken, count - taken));
-    keep_worst(&result, join_streams(calls, count, false));
+        nuna_keep_worst(&result, end_nccl_group(calls + taken, count - taken));
+    nuna_keep_worst(&result, join_streams(calls, count, false));
     return nuna_shim.settings.verify ? nuna_verify(calls, taken, result) : result;
 }

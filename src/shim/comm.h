@@ -23,6 +23,10 @@ struct nuna_shim_state {
     CUstream group_stream;
     bool group_has_streams;
 
+    /* Its end, which waits for that of the open group. */
+    bool ending, aborts;
+    struct nuna_shim_comm *next_ending;
+
     /* The forwarded call that NCCL is launching, now or from a thread of its own. */
     CUstream forwarded_stream;
     struct nuna_order_capture *forwarded_capture;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "shim/batch.h"
+#include "shim/ending.h"
 #include "shim/process.h"
 
 enum { CALLS_WITHOUT_MALLOC = 8 };
@@ -12,6 +13,7 @@ static _Thread_local struct group {
     int depth;
     ncclResult_t refusal;
     struct nuna_setup *setups;
+    struct nuna_shim_comm *endings;
     size_t count, capacity;
     struct nuna_queued_call *calls;
     struct nuna_queued_call few[CALLS_WITHOUT_MALLOC];
@@ -69,12 +71,27 @@ ncclResult_t nuna_group_add_setups(struct nuna_setup *setups, ncclResult_t resul
     return result;
 }
 
-/* Returns the set-ups. */
-static struct nuna_setup *close_group(struct group *group)
+ncclResult_t nuna_group_add_ending(struct nuna_shim_comm *comm)
+{
+    if (!comm->state.ending) {
+        comm->state.ending = true;
+        comm->state.next_ending = open_group.endings;
+        open_group.endings = comm;
+    }
+    return ncclSuccess;
+}
+
+/* What is left to do once NCCL's group has ended with `result`. */
+static ncclResult_t close_group(struct group *group, ncclResult_t result)
 {
     if (group->calls != group->few)
         free(group->calls);
-    return group->setups;
+    if (group->setups)
+        result = nuna_setups_run(group->setups, result);
+    if (group->endings)
+        nuna_keep_worst(&result, nuna_end_comms(group->endings));
+    nuna_keep_worst(&result, group->refusal);
+    return result;
 }
 
 ncclResult_t ncclGroupStart(void)
@@ -85,6 +102,7 @@ ncclResult_t ncclGroupStart(void)
     if (result == ncclSuccess && group->depth++ == 0) {
         group->refusal = ncclSuccess;
         group->setups = NULL;
+        group->endings = NULL;
         group->count = 0;
         group->capacity = CALLS_WITHOUT_MALLOC;
         group->calls = group->few;
@@ -101,8 +119,7 @@ ncclResult_t ncclGroupEnd(void)
     ncclResult_t result = group->refusal || !group->count
                               ? NUNA_REAL(GroupEnd, )
                               : nuna_batch_run_group(group->calls, group->count);
-    result = nuna_setups_run(close_group(group), result);
-    return nuna_shim_leave(group->refusal && nuna_nccl_accepted(result) ? group->refusal : result);
+    return nuna_shim_leave(close_group(group, result));
 }
 
 ncclResult_t ncclGroupSimulateEnd(void *info)
@@ -115,6 +132,5 @@ ncclResult_t ncclGroupSimulateEnd(void *info)
     for (size_t i = 0; i < group->count; i++)
         if (group->calls[i].taken)
             nuna_nccl_call_forward(&group->calls[i].call);
-    ncclResult_t result = nuna_real.GroupSimulateEnd(info);
-    return nuna_shim_leave(nuna_setups_run(close_group(group), result));
+    return nuna_shim_leave(close_group(group, nuna_real.GroupSimulateEnd(info)));
 }

@@ -1,6 +1,7 @@
 /* NCCL's functions that make, watch and end communicators. */
 #include <stdlib.h>
 
+#include "shim/ending.h"
 #include "shim/group.h"
 #include "shim/process.h"
 
@@ -135,25 +136,6 @@ ncclResult_t ncclCommFinalize(ncclComm_t handle)
     return nuna_shim_leave(result);
 }
 
-static ncclResult_t remove_comm(struct nuna_shim_comm *comm, ncclComm_t handle, bool abort)
-{
-    nuna_shim_comm_destroy_engine(comm);
-    nuna_shim_comm_unlist(comm);
-    ncclResult_t result = abort ? NUNA_REAL(CommAbort, handle) : NUNA_REAL(CommDestroy, handle);
-    nuna_shim_comm_release(comm);
-    return result;
-}
-
-ncclResult_t ncclCommDestroy(ncclComm_t handle)
-{
-    NUNA_SHIM_ENTER(CommDestroy, handle);
-    struct nuna_shim_comm *comm = nuna_shim_comm_find(handle);
-    if (!comm)
-        return nuna_shim_leave(NUNA_REAL(CommDestroy, handle));
-    nuna_setups_await(comm);
-    return nuna_shim_leave(remove_comm(comm, handle, false));
-}
-
 static void stop(struct nuna_shim_comm *comm)
 {
     comm->cancelled = true;
@@ -174,27 +156,25 @@ ncclResult_t ncclCommRevoke(ncclComm_t handle, int flags)
     return nuna_shim_leave(NUNA_REAL(CommRevoke, handle, flags));
 }
 
-/* Our queued kernels must end before their memory goes, and may stand behind one of NCCL's that
- * waits for a dead peer. A revoke ends that one and frees nothing. */
-static ncclResult_t abort_comm(struct nuna_shim_comm *comm, ncclComm_t handle)
+static ncclResult_t end(struct nuna_shim_comm *comm, bool aborts)
 {
-    stop(comm);
-    if (comm->engine && !comm->state.needs_nccl_alive) {
-        nuna_shim_comm_unlist(comm);
-        ncclResult_t result = NUNA_REAL(CommAbort, handle);
-        nuna_shim_comm_destroy_engine(comm);
-        nuna_shim_comm_release(comm);
-        return result;
-    }
-    if (comm->engine && nuna_real.CommRevoke && nuna_real.CommRevoke(handle, 0) == ncclInProgress &&
-        !nuna_group_is_open())
-        nuna_real_wait(handle);
-    return remove_comm(comm, handle, true);
+    if (aborts)
+        stop(comm);
+    nuna_setups_await(comm);
+    comm->state.aborts |= aborts;
+    return nuna_group_is_open() ? nuna_group_add_ending(comm) : nuna_end_comms(comm);
+}
+
+ncclResult_t ncclCommDestroy(ncclComm_t handle)
+{
+    NUNA_SHIM_ENTER(CommDestroy, handle);
+    struct nuna_shim_comm *comm = nuna_shim_comm_find(handle);
+    return nuna_shim_leave(comm ? end(comm, false) : NUNA_REAL(CommDestroy, handle));
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t handle)
 {
     NUNA_SHIM_ENTER(CommAbort, handle);
     struct nuna_shim_comm *comm = nuna_shim_comm_find(handle);
-    return nuna_shim_leave(comm ? abort_comm(comm, handle) : NUNA_REAL(CommAbort, handle));
+    return nuna_shim_leave(comm ? end(comm, true) : NUNA_REAL(CommAbort, handle));
 }

@@ -36,6 +36,13 @@ static inline bool nuna_nccl_accepted(ncclResult_t result)
     return result == ncclSuccess || result == ncclInProgress;
 }
 
+/* For work that goes on after a failure, since peers wait for it. A failure outranks progress. */
+static inline void nuna_keep_worst(ncclResult_t *result, ncclResult_t next)
+{
+    if (next != ncclSuccess && nuna_nccl_accepted(*result))
+        *result = next;
+}
+
 /* NCCL's own view of a communicator: ready, in progress or failed. */
 ncclResult_t nuna_real_state(ncclComm_t handle);
 

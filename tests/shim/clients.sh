@@ -77,7 +77,7 @@ case_one_thread_drives_all_gpus() {
 case_two_communicators_in_one_group() {
     for init in all nonblocking; do
         client two_comms alone 2 $init
-        counted 8 0 0
+        counted 4 0 0
     done
 }
 
@@ -143,6 +143,8 @@ case_abort_from_another_thread() {
     counted 10 1
     NCCL_WIN_ENABLE=0 client abort threads 2 nonblocking
     counted 10 1
+    client abort_group threads 2 rank
+    counted 1 1
 }
 
 case_revoke_and_shrink() {
@@ -201,6 +203,13 @@ case_strict_makes_that_an_error() {
     NUNACOLL_STRICT=0 NUNACOLL_INVARIANT=1 VGPU_LINKS=none client basic threads 2 rank
 }
 
+case_two_copies_of_nccl_are_noticed() {
+    cp "$build/lib/vgpu-nccl/libnccl.so.2" .
+    exits 0 "$build/bin/vgpu-run" -- "$nunacoll" run -- \
+        sh -c 'LD_PRELOAD=$LD_PRELOAD:$PWD/libnccl.so.2 "$0" basic threads 2 rank' "$build/bin/nccl-client"
+    says_once "warning: two copies of NCCL are loaded, $PWD/libnccl.so.2"
+}
+
 case_disable_and_silence() {
     NUNACOLL_DISABLE=1 client basic threads 2 rank
     counted 0 16 16
@@ -225,18 +234,18 @@ case_verify() {
     says ' 12 calls taken, 14 forwarded, 6 verified'
     nccl=$newer status=1
     NEWER_NCCL_LIES=1 NUNACOLL_VERIFY=1 client basic threads 2 rank
-    says 'warning: NUNACOLL_VERIFY: all-reduce of 301 .* element 0 is -377, and -123 from NCCL'
+    says 'warning: NUNACOLL_VERIFY: all-reduce of 301 .* element 0 is -323, and -96 from NCCL'
 }
 
 case_several_machines() {
-    export VGPU_NCCL_MACHINES=2,2
-    client one_thread alone 4 all
-    counted 0 20 20
+    export VGPU_NCCL_MACHINES=2,1 CLIENT_LAST_RANK=NUNACOLL_HOST_ID=1
+    client basic processes 3 rank
+    counted 0 24 24
     says 'forwarded: several machines'
-    NUNACOLL_INVARIANT=1 client rough threads 4 rank
-    counted 16 16
-    NUNACOLL_INVARIANT=1 client mixed_group threads 4 nonblocking
-    counted 12 48
+    NUNACOLL_INVARIANT=1 client rough processes 3 rank
+    counted 12 12
+    NUNACOLL_INVARIANT=1 client mixed_group processes 3 nonblocking
+    counted 9 36
 }
 
 # ---- The doctor ----

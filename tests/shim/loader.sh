@@ -171,6 +171,7 @@ case_the_doctor_checks_the_loader() {
     export CUDA_VISIBLE_DEVICES=
     exits 0 "$nunacoll" doctor -- "$linked"
     says "^ok +NCCL +2\.[0-9]+\.[0-9]+, $real \(linked by the program\)"
+    says '^ok +device API +through the adapter'
     says '^ok +loader'
     says '^ok +all-reduce +right on 2 ranks'
     says '^Fit to run, on the host back end'

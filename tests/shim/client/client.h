@@ -82,6 +82,7 @@ void scenario_split(struct rank *self);
 void scenario_shrink(struct rank *self);
 void scenario_abort(struct rank *self);
 void scenario_revoke(struct rank *self);
+void scenario_abort_group(struct rank *self);
 void scenario_abort_init(struct rank *self);
 void scenario_abort_split(struct rank *self);
 void scenario_peer_dies(struct rank *self);

@@ -105,6 +105,26 @@ void scenario_abort(struct rank *self)
     OK(cudaDeviceSynchronize());
 }
 
+/* As PyTorch shuts down: the first one's calls stand behind the second's, which are stuck. */
+void scenario_abort_group(struct rank *self)
+{
+    ncclComm_t comm;
+    join(self);
+    OK(ncclCommSplit(self->comm, 0, 0, &comm, NULL));
+    if (self->rank == self->nranks - 1)
+        return;
+    struct rank second = rank_of(comm);
+    struct job stuck = job_new(&second, ALL_REDUCE, LARGE);
+    struct job behind = job_new(self, ALL_REDUCE, SMALL);
+    OK(job_issue(&stuck, self->stream));
+    OK(job_issue(&behind, self->stream));
+    OK(ncclGroupStart());
+    OK(ncclCommAbort(self->comm));
+    OK(ncclCommAbort(comm));
+    OK(ncclGroupEnd());
+    OK(cudaDeviceSynchronize());
+}
+
 static void expect_in_progress_then_abort(ncclComm_t comm)
 {
     ncclResult_t state;

@@ -21,7 +21,7 @@ static const struct scenario {
     SCENARIO(streams),     SCENARIO(group_streams), SCENARIO(graph),         SCENARIO(split),
     SCENARIO(shrink),      SCENARIO(abort),         SCENARIO(revoke),        SCENARIO(abort_init),
     SCENARIO(abort_split), SCENARIO(peer_dies),     SCENARIO(network_error), SCENARIO(fork),
-    SCENARIO(one_thread),  SCENARIO(two_comms),     SCENARIO(again),
+    SCENARIO(one_thread),  SCENARIO(two_comms),     SCENARIO(again),         SCENARIO(abort_group),
 };
 
 static const struct scenario *chosen;

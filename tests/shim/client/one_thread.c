@@ -102,7 +102,10 @@ void scenario_two_comms(struct rank *ranks)
         OK(cudaSetDevice(i / 2));
         job_check(&jobs[i / 2][i % 2]);
     }
-    leave_all(copies);
+    OK(ncclGroupStart());
+    for (int i = 0; i < nranks; i++)
+        OK(ncclCommDestroy(comms[i]));
+    OK(ncclGroupEnd());
     leave_all(ranks);
 }
 
