@@ -41,6 +41,8 @@ foreach(folder src/base topology src/kernels src/kernels/cpu src/backend src/bac
   endif()
 endforeach()
 
+include(Install)
+
 if(NUNACOLL_TESTS)
   enable_testing()
   include(Testing)

@@ -1,0 +1,90 @@
+/* What programs that are already built rely on. A struct that begins with its size may grow at its
+ * end; nothing else here may change without a new SONAME. */
+#include "nunacoll.h"
+#include "tests/support/harness.h"
+
+#define FIELD(type, field, offset, bytes)                                                          \
+    do {                                                                                           \
+        assert_int_equal(offsetof(type, field), offset);                                           \
+        assert_int_equal(sizeof((type *)0)->field, bytes);                                         \
+    } while (0)
+
+#define COUNTS_FROM_ZERO(...)                                                                      \
+    do {                                                                                           \
+        const int values[] = {__VA_ARGS__};                                                        \
+        for (size_t i = 0; i < sizeof values / sizeof *values; i++)                                \
+            assert_int_equal(values[i], i);                                                        \
+    } while (0)
+
+static void structs_keep_their_layout(void **state)
+{
+    (void)state;
+    assert_int_equal(sizeof(nunacoll_unique_id_t), 128);
+
+    assert_int_equal(sizeof(nunacoll_config_t), 32);
+    FIELD(nunacoll_config_t, size, 0, 8);
+    FIELD(nunacoll_config_t, backend, 8, 4);
+    FIELD(nunacoll_config_t, device, 12, 4);
+    FIELD(nunacoll_config_t, timeout_seconds, 16, 8);
+    FIELD(nunacoll_config_t, settings, 24, 8);
+
+    assert_int_equal(sizeof(nunacoll_comm_info_t), 192);
+    FIELD(nunacoll_comm_info_t, size, 0, 8);
+    FIELD(nunacoll_comm_info_t, rank, 8, 4);
+    FIELD(nunacoll_comm_info_t, nranks, 12, 4);
+    FIELD(nunacoll_comm_info_t, backend, 16, 4);
+    FIELD(nunacoll_comm_info_t, device, 20, 4);
+    FIELD(nunacoll_comm_info_t, device_name, 24, 8);
+    FIELD(nunacoll_comm_info_t, mapping, 32, 8);
+    FIELD(nunacoll_comm_info_t, scratch_bytes, 40, 8);
+    FIELD(nunacoll_comm_info_t, multicast, 48, 4);
+    FIELD(nunacoll_comm_info_t, placement, 52, 4);
+    FIELD(nunacoll_comm_info_t, routing, 56, 4);
+    FIELD(nunacoll_comm_info_t, calls, 64, 128);
+
+    assert_int_equal(sizeof(nunacoll_choice_t), 32);
+    FIELD(nunacoll_choice_t, size, 0, 8);
+    FIELD(nunacoll_choice_t, algorithm, 8, 8);
+    FIELD(nunacoll_choice_t, roles, 16, 4);
+    FIELD(nunacoll_choice_t, modelled_us, 24, 8);
+
+    assert_int_equal(sizeof(nunacoll_rmsnorm_t), 48);
+    FIELD(nunacoll_rmsnorm_t, size, 0, 8);
+    FIELD(nunacoll_rmsnorm_t, residual, 8, 8);
+    FIELD(nunacoll_rmsnorm_t, residual_out, 16, 8);
+    FIELD(nunacoll_rmsnorm_t, weight, 24, 8);
+    FIELD(nunacoll_rmsnorm_t, scale, 32, 8);
+    FIELD(nunacoll_rmsnorm_t, epsilon, 40, 4);
+    FIELD(nunacoll_rmsnorm_t, quant, 44, 4);
+}
+
+static void enumerators_keep_their_values(void **state)
+{
+    (void)state;
+    COUNTS_FROM_ZERO(NUNACOLL_SUCCESS, NUNACOLL_CUDA_ERROR, NUNACOLL_SYSTEM_ERROR,
+                     NUNACOLL_INTERNAL_ERROR, NUNACOLL_INVALID_ARGUMENT, NUNACOLL_INVALID_USAGE,
+                     NUNACOLL_REMOTE_ERROR);
+    assert_int_equal(NUNACOLL_TIMEOUT, 8);
+    assert_int_equal(NUNACOLL_UNSUPPORTED, 100);
+    assert_int_equal(NUNACOLL_ABORTED, 101);
+    COUNTS_FROM_ZERO(NUNACOLL_INT8, NUNACOLL_UINT8, NUNACOLL_INT32, NUNACOLL_UINT32, NUNACOLL_INT64,
+                     NUNACOLL_UINT64, NUNACOLL_FLOAT16, NUNACOLL_FLOAT32, NUNACOLL_FLOAT64,
+                     NUNACOLL_BFLOAT16, NUNACOLL_FLOAT8_E4M3, NUNACOLL_FLOAT8_E5M2);
+    COUNTS_FROM_ZERO(NUNACOLL_SUM, NUNACOLL_PROD, NUNACOLL_MAX, NUNACOLL_MIN, NUNACOLL_AVG);
+    COUNTS_FROM_ZERO(NUNACOLL_ALL_REDUCE, NUNACOLL_ALL_GATHER, NUNACOLL_REDUCE_SCATTER,
+                     NUNACOLL_ALL_TO_ALL, NUNACOLL_BROADCAST, NUNACOLL_BARRIER,
+                     NUNACOLL_ALL_REDUCE_RMSNORM);
+    COUNTS_FROM_ZERO(NUNACOLL_BACKEND_AUTO, NUNACOLL_BACKEND_HOST, NUNACOLL_BACKEND_CUDA);
+    COUNTS_FROM_ZERO(NUNACOLL_QUANT_NONE, NUNACOLL_QUANT_FP8_STATIC, NUNACOLL_QUANT_FP8_PER_TOKEN);
+    assert_int_equal(NUNACOLL_SPLIT_NO_COLOR, -1);
+}
+
+static void the_library_has_the_headers_version(void **state)
+{
+    (void)state;
+    assert_int_equal(nunacoll_get_version(), NUNACOLL_VERSION);
+}
+
+NUNA_TEST_MAIN("abi", cmocka_unit_test(structs_keep_their_layout),
+               cmocka_unit_test(enumerators_keep_their_values),
+               cmocka_unit_test(the_library_has_the_headers_version))
