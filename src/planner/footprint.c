@@ -74,15 +74,21 @@ static void place_by_side(const struct nuna_study *study, struct nuna_arrangemen
     for (uint32_t role = 0; role < role_count; role++)
         home_share += domains[role] == sides->home;
     home_share /= role_count;
-    /* Matched slots are on either side, as each rank's pages happen to fall. */
-    if (paging_of(study, arrangement.pool) == NUNA_PAGES_MATCHED)
+    /* Matched slots are in any domain, as each rank's pages happen to fall, and a claim can tell
+     * only two apart. */
+    bool matched = paging_of(study, arrangement.pool) == NUNA_PAGES_MATCHED;
+    if (matched && sides->domain_count > 2) {
+        spread(study, arrangement, NUNA_UNKNOWN, 1, NUNA_UNKNOWN, footprint);
+        return;
+    }
+    if (matched)
         home_share = 0.5;
     if (home_share > 0)
         spread(study, arrangement, sides->home, home_share,
                page_domain_of(study, arrangement.pool, sides->home), footprint);
     if (home_share < 1)
-        spread(study, arrangement, sides->away, 1 - home_share,
-               page_domain_of(study, arrangement.pool, sides->away), footprint);
+        spread(study, arrangement, sides->domain_count > 2 ? NUNA_UNKNOWN : sides->away,
+               1 - home_share, page_domain_of(study, arrangement.pool, sides->away), footprint);
 }
 
 static void place_by_site(const struct nuna_study *study, struct nuna_arrangement arrangement,

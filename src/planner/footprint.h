@@ -23,7 +23,7 @@ struct nuna_source {
 
 struct nuna_footprint {
     int source_count;
-    struct nuna_source sources[NUNA_SM_IDS_MAX];
+    struct nuna_source sources[2 * NUNA_SM_IDS_MAX];
     uint32_t block_count;
 };
 

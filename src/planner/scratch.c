@@ -9,6 +9,7 @@ enum {
     ALLOCATION_GRAIN = 2 * MIB,
     STRETCH_GRAIN = 64 * KIB, /* so that the smallest stretch has pages on both sides */
     FEW_RANKS = 8,
+    SPARE_CONTROL_AREAS = 128,
     /* Beyond this, 32 SMs cannot keep the links busy. */
     WIDE_LINKS_GBS = 500,
 };
@@ -116,11 +117,19 @@ static void shape_bulk(const struct nuna_machine *machine, const struct nuna_set
     bulk->stretch.bytes = bytes;
 }
 
-/* Twice the room, since only half the pages are on the wanted side. */
-static struct nuna_stretch spare_stretch(uint32_t units, uint32_t unit_bytes)
+static struct nuna_stretch make_stretch(uint32_t units, uint32_t unit_bytes)
 {
-    uint32_t bytes = (uint32_t)round_up(2ULL * units * unit_bytes, STRETCH_GRAIN);
+    uint32_t bytes = (uint32_t)round_up((uint64_t)units * unit_bytes, STRETCH_GRAIN);
     return (struct nuna_stretch){.bytes = bytes, .unit_bytes = unit_bytes};
+}
+
+/* A few slots need more to spare, to be sure of finding good pages. A hub that relays for dozens of
+ * ranks has no room for any. */
+static uint32_t count_control_areas(uint32_t mailboxes)
+{
+    if (mailboxes > 4 * NUNACOLL_MAX_RANKS)
+        return 2 * mailboxes;
+    return 4 * mailboxes + SPARE_CONTROL_AREAS;
 }
 
 nunacoll_result_t nuna_divide_scratch(const struct nuna_machine *machine,
@@ -139,10 +148,10 @@ nunacoll_result_t nuna_divide_scratch(const struct nuna_machine *machine,
     uint32_t table_bytes = NUNA_STATE_BYTES;
     while (table_bytes < (uint32_t)machine->device_count * NUNA_TABLE_BYTES_PER_RANK)
         table_bytes *= 2;
-    scratch->tables = spare_stretch(tables, table_bytes);
-    /* A hub that relays for dozens of ranks has no room to spare. */
-    bool hub = relays->most_held > 4 * NUNACOLL_MAX_RANKS;
-    scratch->control = spare_stretch((hub ? 1 : 2) * relays->most_held, NUNA_CONTROL_SLOT_BYTES);
+    /* Only half the pages are on the wanted side. */
+    scratch->tables = make_stretch(2 * tables, table_bytes);
+    scratch->control =
+        make_stretch(count_control_areas(relays->most_held), NUNA_CONTROL_SLOT_BYTES);
 
     scratch->control.offset = scratch->tables.bytes;
     uint32_t end = scratch->control.offset + scratch->control.bytes;

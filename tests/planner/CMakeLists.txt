@@ -7,7 +7,28 @@ foreach(name properties choices locality cost)
 endforeach()
 
 nunacoll_add_test(workload SOURCES test_workload.c LIBRARIES nuna_workload)
-nunacoll_add_test(plan-tool SOURCES test_tool.c LIBRARIES nuna_topology PkgConfig::libxml2)
+nunacoll_add_test(plan-tool SOURCES test_tool.c
+  LIBRARIES nuna_test_command nuna_topology PkgConfig::libxml2)
 target_compile_definitions(test-plan-tool PRIVATE TOOL="$<TARGET_FILE:nunacoll-tool>")
 add_dependencies(test-plan-tool nunacoll-tool)
 set_tests_properties(workload plan-tool PROPERTIES LABELS host)
+
+if(NOT TARGET vgpu-run OR NOT TARGET nuna_backend_cuda)
+  nunacoll_skip_test(awareness "it needs a CUDA toolkit")
+  return()
+endif()
+nunacoll_add_test(awareness SOURCES test_awareness.c LIBRARIES nuna_test_rig nunacoll vgpu_inspect
+                  UNREGISTERED)
+add_dependencies(test-awareness vgpu-run)
+
+# add_awareness_test(NAME FILTER VGPU_OPTIONS...)
+function(add_awareness_test name filter)
+  nunacoll_register_test(awareness-${name} vgpu-run ${ARGN} -- $<TARGET_FILE:test-awareness>
+                         --gtest_filter=awareness.${filter}*)
+endfunction()
+
+foreach(floorplan hashed steerable quad)
+  add_awareness_test(${floorplan} far_accesses --gpus 4 --sms 132 --floorplan ${floorplan})
+endforeach()
+add_awareness_test(wrong-model results --gpus 4 --sms 24,32 --floorplan hashed --placement random)
+add_awareness_test(relays kernels_follow --gpus 8 --sms 8 --links cube-mesh)

@@ -1,44 +1,14 @@
 /* `nunacoll plan`, run as a user would. */
-#include <jansson.h>
 #include <libxml/parser.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
+#include "tests/support/command.h"
 #include "tests/support/harness.h"
 #include "topology/build.h"
 
 #define PLAN "'" TOOL "' plan "
-
-static char output[1 << 20];
-
-static int run(const char *command)
-{
-    char line[2048];
-    snprintf(line, sizeof line, "%s 2>&1", command);
-    FILE *pipe = popen(line, "r");
-    assert_non_null(pipe);
-    output[fread(output, 1, sizeof output - 1, pipe)] = 0;
-    int status = pclose(pipe);
-    assert_true(WIFEXITED(status));
-    return WEXITSTATUS(status);
-}
-
-static void expect(const char *command, int status, const char *words)
-{
-    if (run(command) != status || !strstr(output, words))
-        fail_msg("%s\ngave\n%s", command, output);
-}
-
-static json_t *run_json(const char *command)
-{
-    expect(command, 0, "{");
-    json_t *report = json_loads(output, 0, NULL);
-    assert_non_null(report);
-    return report;
-}
 
 static double figure(const json_t *report, const char *way, const char *key)
 {
@@ -56,11 +26,9 @@ static void json_has_the_four_ways_on_every_preset(void **state)
                                               "all-to-all"};
     for (int preset = 0; nuna_preset_name(preset); preset++)
         for (int i = 0; i < 4; i++) {
-            char command[1024];
-            snprintf(command, sizeof command,
-                     PLAN "--machine %s --collective %s --ranks 4 --bytes 1M --json",
-                     nuna_preset_name(preset), collectives[i]);
-            json_t *report = run_json(command);
+            json_t *report =
+                command_json(0, PLAN "--machine %s --collective %s --ranks 4 --bytes 1M --json",
+                             nuna_preset_name(preset), collectives[i]);
             assert_int_equal(json_integer_value(json_object_get(report, "bytes")), 1 << 20);
             for (int way = 0; way < 4; way++) {
                 double max_ns = figure(report, ways[way], "store_max_ns");
@@ -74,36 +42,38 @@ static void json_has_the_four_ways_on_every_preset(void **state)
 static void sweeps_grow_with_size(void **state)
 {
     (void)state;
-    json_t *report = run_json(PLAN "--machine nuna-paper --ranks 64 -b 1K -e 1G -f 32 --json");
+    json_t *report =
+        command_json(0, PLAN "--machine nuna-paper --ranks 64 -b 1K -e 1G -f 32 --json");
     const json_t *rows = json_object_get(report, "rows");
     assert_int_equal(json_array_size(rows), 5);
     for (size_t row = 1; row < 5; row++)
         assert_true(figure(json_array_get(rows, row), "both", "us") >
                     figure(json_array_get(rows, row - 1), "both", "us"));
     json_decref(report);
-    expect(PLAN, 0, "64 MiB");
+    command_expect(0, "64 MiB", PLAN);
 }
 
 static void choices_are_explained(void **state)
 {
     (void)state;
-    expect(PLAN "--bytes 16K", 0, "needs NUNACOLL_FAST_MATH=1");
-    expect(PLAN "--machine dgx1-v100 --bytes 16K", 0, "12 pairs have no link");
-    expect(PLAN "--collective barrier --ranks 1", 0, "barrier on 1 GPU of h100");
-    expect("NUNACOLL_ALGO=two-shot " PLAN "--bytes 8", 0, "two-shot: NUNACOLL_ALGO forces it");
-    expect("printf '\\tGPU0\\tGPU1\\nGPU0\\t X \\tNV2\\nGPU1\\tNV2\\t X \\n' | " PLAN
-           "--machine - --bytes 1K",
-           0, "on 2 GPUs");
+    command_expect(0, "needs NUNACOLL_FAST_MATH=1", PLAN "--bytes 16K");
+    command_expect(0, "12 pairs have no link", PLAN "--machine dgx1-v100 --bytes 16K");
+    command_expect(0, "barrier on 1 GPU of h100", PLAN "--collective barrier --ranks 1");
+    command_expect(0, "two-shot: NUNACOLL_ALGO forces it",
+                   "NUNACOLL_ALGO=two-shot " PLAN "--bytes 8");
+    command_expect(0, "on 2 GPUs",
+                   "printf '\\tGPU0\\tGPU1\\nGPU0\\t X \\tNV2\\nGPU1\\tNV2\\t X \\n' | " PLAN
+                   "--machine - --bytes 1K");
 }
 
 static void a_model_adds_up_its_calls(void **state)
 {
     (void)state;
     json_t *step =
-        run_json("echo '{\"n_embd\": 512, \"n_layer\": 3, \"n_head\": 8, \"vocab_size\": "
-                 "4096}' | " PLAN "--model - --batch 4 --json");
-    json_t *sum = run_json(PLAN "--bytes 4K --json");
-    json_t *gather = run_json(PLAN "--collective all-gather --bytes 32K --json");
+        command_json(0, "echo '{\"n_embd\": 512, \"n_layer\": 3, \"n_head\": 8, \"vocab_size\": "
+                        "4096}' | " PLAN "--model - --batch 4 --json");
+    json_t *sum = command_json(0, PLAN "--bytes 4K --json");
+    json_t *gather = command_json(0, PLAN "--collective all-gather --bytes 32K --json");
     double us = 7 * figure(sum, "both", "us") + figure(gather, "both", "us");
     assert_float_equal(figure(step, "both", "communication_us"), us, 0.001);
     assert_float_equal(figure(step, "both", "us"),
@@ -133,7 +103,7 @@ static void the_picture_keeps_names_as_text(void **state)
         nuna_copy_text(machine->name, sizeof machine->name, name);
         char path[] = "plan-XXXXXX";
         save_machine(machine, path);
-        expect(PLAN "--machine $FILE --bytes 64K --svg $FILE", 0, name);
+        command_expect(0, name, PLAN "--machine $FILE --bytes 64K --svg $FILE");
         xmlDoc *picture = xmlReadFile(path, NULL, XML_PARSE_NONET);
         unlink(path);
         assert_non_null(picture);
@@ -155,33 +125,34 @@ static void cpu_machines_have_plans_too(void **state)
     assert_int_equal(nuna_machine_from_devices(devices, 2, &machine), NUNACOLL_SUCCESS);
     char path[] = "plan-XXXXXX";
     save_machine(machine, path);
-    expect(PLAN "--machine $FILE --bytes 1K", 0, "2 CPU ranks");
-    expect(PLAN "--machine $FILE --json", 0, "\"rows\"");
-    expect(PLAN "--machine $FILE --bytes 1K --svg $FILE.svg", 1, "no GPU to draw");
+    command_expect(0, "2 CPU ranks", PLAN "--machine $FILE --bytes 1K");
+    command_expect(0, "\"rows\"", PLAN "--machine $FILE --json");
+    command_expect(1, "no GPU to draw", PLAN "--machine $FILE --bytes 1K --svg $FILE.svg");
     unlink(path);
 }
 
 static void mistakes_are_named(void **state)
 {
     (void)state;
-    expect(PLAN "--help", 0, "usage:");
-    expect(PLAN "--ranks 73", 2, "from 1 to 72");
-    expect(PLAN "--ranks", 2, "--ranks needs a value");
-    expect(PLAN "--bytes 4Q", 2, "\"4Q\"");
-    expect(PLAN "--bytes -1", 2, "\"-1\"");
-    expect(PLAN "--collective allreduce", 2, "all-reduce, all-gather");
-    expect(PLAN "--frobnicate", 2, "--frobnicate");
-    expect(PLAN "h100", 2, "--machine");
-    expect(PLAN "-b 2K -e 1K", 2, "larger than");
-    expect(PLAN "-f 1", 2, "-f takes");
-    expect(PLAN "--svg x.svg", 2, "needs --bytes");
-    expect(PLAN "--batch 4", 2, "--model");
-    expect(PLAN "--machine h200", 1, "the presets are");
-    expect(PLAN "--machine dgx1-v100 --ranks 9", 1, "8 devices");
-    expect(PLAN "--model /nonexistent", 1, "/nonexistent");
-    expect(PLAN "--bytes 1K --svg /nonexistent/x.svg", 1, "cannot write /nonexistent/x.svg");
-    expect(PLAN "--collective broadcast --windowed", 1, "no zero-copy form");
-    expect("NUNACOLL_ALGO=zero-copy " PLAN, 1, "registered windows");
+    command_expect(0, "usage:", PLAN "--help");
+    command_expect(2, "from 1 to 72", PLAN "--ranks 73");
+    command_expect(2, "--ranks needs a value", PLAN "--ranks");
+    command_expect(2, "\"4Q\"", PLAN "--bytes 4Q");
+    command_expect(2, "\"-1\"", PLAN "--bytes -1");
+    command_expect(2, "all-reduce, all-gather", PLAN "--collective allreduce");
+    command_expect(2, "--frobnicate", PLAN "--frobnicate");
+    command_expect(2, "--machine", PLAN "h100");
+    command_expect(2, "larger than", PLAN "-b 2K -e 1K");
+    command_expect(2, "-f takes", PLAN "-f 1");
+    command_expect(2, "needs --bytes", PLAN "--svg x.svg");
+    command_expect(2, "--model", PLAN "--batch 4");
+    command_expect(1, "the presets are", PLAN "--machine h200");
+    command_expect(1, "8 devices", PLAN "--machine dgx1-v100 --ranks 9");
+    command_expect(1, "/nonexistent", PLAN "--model /nonexistent");
+    command_expect(1, "cannot write /nonexistent/x.svg",
+                   PLAN "--bytes 1K --svg /nonexistent/x.svg");
+    command_expect(1, "no zero-copy form", PLAN "--collective broadcast --windowed");
+    command_expect(1, "registered windows", "NUNACOLL_ALGO=zero-copy " PLAN);
 }
 
 NUNA_TEST_MAIN("plan_tool", cmocka_unit_test(json_has_the_four_ways_on_every_preset),

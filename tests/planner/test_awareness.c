@@ -1,0 +1,337 @@
+/* The whole pipeline on vgpu: the shipped probe, planner and kernels against a hidden floorplan. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/support/harness.h"
+#include "tests/support/reference.h"
+#include "tests/support/rig.h"
+#include "tests/vgpu/inspect.h"
+
+enum {
+    RANKS = 4,
+    MOST_RANKS = 8,
+    MOST_BLOCKS = 256,
+    BUFFER_BYTES = 256 << 10,
+    SECTOR_BYTES = 32,
+    TOUCHES_MAX = 1 << 19,
+};
+
+#define UNAWARE "PLACEMENT=off,ROUTING=off"
+#define AWARE "PLACEMENT=on,ROUTING=on"
+
+struct job {
+    nunacoll_collective_t collective;
+    size_t count; /* of fp32 */
+};
+
+/* The last can have more roles than one side holds, so only its share of far accesses must fall. */
+static const struct job jobs[] = {
+    {NUNACOLL_ALL_REDUCE, 32},    {NUNACOLL_ALL_REDUCE, 512},     {NUNACOLL_ALL_REDUCE, 4096},
+    {NUNACOLL_ALL_GATHER, 1000},  {NUNACOLL_REDUCE_SCATTER, 999}, {NUNACOLL_ALL_TO_ALL, 512},
+    {NUNACOLL_ALL_REDUCE, 65536},
+};
+
+enum { JOB_COUNT = sizeof jobs / sizeof *jobs };
+
+/* ---- Calls, checked against the reference ---- */
+
+struct buffers {
+    float *send, *recv;
+};
+
+/* Of mixed magnitudes, so that a sum in another order would differ. */
+static uint64_t input_bits(int rank, size_t index)
+{
+    uint64_t noise = (index * MOST_RANKS + rank + 1) * 0x9e3779b97f4a7c15U >> 32;
+    return (noise & 0x87ffffff) | 0x38000000;
+}
+
+static uint64_t expected_bits(const struct rig_rank *rank, struct job job, size_t index)
+{
+    size_t own = rank->rank * job.count;
+    if (job.collective == NUNACOLL_ALL_GATHER)
+        return input_bits((int)(index / job.count), index % job.count);
+    if (job.collective == NUNACOLL_ALL_TO_ALL)
+        return input_bits((int)(index / job.count), own + index % job.count);
+    uint64_t by_rank[MOST_RANKS];
+    for (int peer = 0; peer < rank->nranks; peer++)
+        by_rank[peer] = input_bits(peer, index + (job.collective == NUNACOLL_ALL_REDUCE ? 0 : own));
+    return reference_reduce(NUNACOLL_FLOAT32, NUNACOLL_SUM, by_rank, rank->nranks);
+}
+
+static struct buffers open_buffers(struct rig_rank *rank)
+{
+    struct buffers buffers = {rig_alloc(rank, BUFFER_BYTES), rig_alloc(rank, BUFFER_BYTES)};
+    float *input = malloc(BUFFER_BYTES);
+    RIG_CHECK(rank, input, "out of memory");
+    for (size_t index = 0; index < BUFFER_BYTES / sizeof *input; index++)
+        reference_store(NUNACOLL_FLOAT32, input, index, input_bits(rank->rank, index));
+    rig_write(rank, buffers.send, input, BUFFER_BYTES);
+    free(input);
+    return buffers;
+}
+
+static void close_buffers(struct rig_rank *rank, struct buffers buffers)
+{
+    rig_free(rank, buffers.recv, BUFFER_BYTES);
+    rig_free(rank, buffers.send, BUFFER_BYTES);
+}
+
+static nunacoll_result_t launch(struct rig_rank *rank, struct buffers at, struct job job)
+{
+    nunacoll_datatype_t type = NUNACOLL_FLOAT32;
+    if (job.collective == NUNACOLL_ALL_GATHER)
+        return nunacoll_all_gather(at.send, at.recv, job.count, type, rank->comm, rank->stream);
+    if (job.collective == NUNACOLL_ALL_TO_ALL)
+        return nunacoll_all_to_all(at.send, at.recv, job.count, type, rank->comm, rank->stream);
+    return (job.collective == NUNACOLL_ALL_REDUCE ? nunacoll_all_reduce : nunacoll_reduce_scatter)(
+        at.send, at.recv, job.count, type, NUNACOLL_SUM, rank->comm, rank->stream);
+}
+
+static void run_job(struct rig_rank *rank, struct buffers buffers, struct job job)
+{
+    bool gathers = job.collective == NUNACOLL_ALL_GATHER || job.collective == NUNACOLL_ALL_TO_ALL;
+    size_t count = job.count * (gathers ? rank->nranks : 1);
+    float *output = malloc(count * sizeof *output);
+    RIG_CHECK(rank, output, "out of memory");
+    rig_fill(rank, buffers.recv, 0, count * sizeof *output, rank->stream);
+    RIG_OK(rank, launch(rank, buffers, job));
+    rig_sync(rank);
+    rig_read(rank, output, buffers.recv, count * sizeof *output);
+    for (size_t index = 0; index < count; index++)
+        RIG_CHECK(rank,
+                  reference_load(NUNACOLL_FLOAT32, output, index) ==
+                      expected_bits(rank, job, index),
+                  "element %zu of collective %d of %zu is wrong", index, job.collective, job.count);
+    free(output);
+}
+
+/* ---- Watching the kernels ---- */
+
+struct touch {
+    uint64_t sector;
+    uint16_t block;
+    uint8_t gpu, memory_gpu;
+    bool writes, far, used;
+};
+
+/* Ranks are threads, and share this. */
+static struct {
+    struct buffers buffers[MOST_RANKS];
+    struct touch touches[TOUCHES_MAX]; /* a hash set, so that a poll counts once */
+    bool has_role[MOST_RANKS][MOST_BLOCKS];
+} watch;
+
+static bool is_callers(uint64_t address)
+{
+    for (int rank = 0; rank < MOST_RANKS; rank++)
+        if (address - (uintptr_t)watch.buffers[rank].send < BUFFER_BYTES ||
+            address - (uintptr_t)watch.buffers[rank].recv < BUFFER_BYTES)
+            return true;
+    return false;
+}
+
+static void observe(const struct vgpu_access *access, void *context)
+{
+    (void)context;
+    if (is_callers(access->address))
+        return;
+    struct touch touch = {access->address / SECTOR_BYTES,
+                          access->block,
+                          access->launch->gpu,
+                          access->memory_gpu,
+                          access->writes,
+                          access->crossings > 0,
+
+                          true};
+    watch.has_role[touch.gpu][touch.block] |= touch.memory_gpu != touch.gpu;
+    uint64_t key =
+        ((touch.sector * MOST_BLOCKS + touch.block) * MOST_RANKS + touch.gpu) * MOST_RANKS +
+        touch.memory_gpu;
+    for (size_t at = key * 0x9e3779b97f4a7c15U >> 32, tries = 0; tries < TOUCHES_MAX;
+         at++, tries++) {
+        struct touch *held = &watch.touches[at % TOUCHES_MAX];
+        if (!held->used)
+            *held = touch;
+        if (held->sector == touch.sector && held->block == touch.block && held->gpu == touch.gpu &&
+            held->memory_gpu == touch.memory_gpu && held->writes == touch.writes)
+            return;
+    }
+    abort();
+}
+
+/* All ranks. Afterwards rank 0 may read `watch` until the next barrier. */
+static void watch_job(struct rig_rank *rank, struct buffers buffers, struct job job)
+{
+    const struct vgpu_inspect *inspect = vgpu_inspect();
+    const struct vgpu_counters *const *launches;
+    rig_quiesce(rank);
+    watch.buffers[rank->rank] = buffers;
+    if (rank->rank == 0) {
+        memset(watch.touches, 0, sizeof watch.touches);
+        memset(watch.has_role, 0, sizeof watch.has_role);
+        inspect->start_counting(observe, NULL);
+    }
+    rig_barrier(rank);
+    run_job(rank, buffers, job);
+    rig_quiesce(rank);
+    if (rank->rank == 0)
+        RIG_CHECK(rank, inspect->stop_counting(&launches) == (size_t)rank->nranks,
+                  "a call should be one launch on each GPU");
+}
+
+struct tally {
+    long all, far;
+};
+
+/* The critical path is everything that a block with a role does, the headers' too, outside the
+ * caller's buffers. Those lie where the caller put them, and spare blocks exit at once. All other
+ * far accesses count as avoidable. */
+static struct tally tally_touches(void)
+{
+    struct tally tally = {0};
+    for (const struct touch *touch = watch.touches; touch < watch.touches + TOUCHES_MAX; touch++)
+        if (touch->used && watch.has_role[touch->gpu][touch->block]) {
+            tally.all++;
+            tally.far += touch->far;
+        }
+    return tally;
+}
+
+/* ---- The tests ---- */
+
+static void open_comm(struct rig_rank *rank, nunacoll_comm_t parent, const char *settings)
+{
+    nunacoll_config_t config = rank->config;
+    config.settings = settings;
+    rig_quiesce(rank);
+    RIG_OK(rank, nunacoll_comm_split(parent, 0, rank->rank, &rank->comm, &config));
+}
+
+static void close_comm(struct rig_rank *rank, nunacoll_comm_t parent)
+{
+    rig_quiesce(rank);
+    RIG_OK(rank, nunacoll_comm_destroy(rank->comm));
+    rank->comm = parent;
+}
+
+static void tally_jobs(struct rig_rank *rank, struct buffers buffers, struct tally *tallies)
+{
+    for (int job = 0; job < JOB_COUNT; job++) {
+        watch_job(rank, buffers, jobs[job]);
+        if (rank->rank == 0)
+            tallies[job] = tally_touches();
+    }
+}
+
+static void compare_far_accesses(struct rig_rank *rank)
+{
+    struct buffers buffers = open_buffers(rank);
+    struct tally unaware[JOB_COUNT] = {0};
+    struct tally aware[JOB_COUNT] = {0};
+    nunacoll_comm_t parent = rank->comm;
+    tally_jobs(rank, buffers, unaware);
+    open_comm(rank, parent, AWARE);
+    tally_jobs(rank, buffers, aware);
+    close_comm(rank, parent);
+    close_buffers(rank, buffers);
+    if (rank->rank != 0)
+        return;
+    static const char *const names[] = {"all-reduce", "all-gather", "reduce-scatter", "all-to-all"};
+    for (int job = 0; job < JOB_COUNT; job++)
+        printf("%s of %zu fp32: %ld of %ld far when unaware, %ld of %ld when aware\n",
+               names[jobs[job].collective], jobs[job].count, unaware[job].far, unaware[job].all,
+               aware[job].far, aware[job].all);
+    fflush(stdout);
+    for (int job = 0; job < JOB_COUNT; job++) {
+        RIG_CHECK(rank, 4 * unaware[job].far > unaware[job].all, "the chip should have sides");
+        bool fell = job < JOB_COUNT - 1
+                        ? 10 * aware[job].far <= unaware[job].far
+                        : aware[job].far * unaware[job].all < unaware[job].far * aware[job].all;
+        RIG_CHECK(rank, fell, "far accesses fell too little in job %d", job);
+    }
+}
+
+static void run_with_wrong_models(struct rig_rank *rank)
+{
+    static const char *const settings[] = {
+        "PLACEMENT=on,ROUTING=off",  "PLACEMENT=off,ROUTING=on", AWARE ",MACHINE=h100",
+        AWARE ",MACHINE=nuna-paper", AWARE ",MACHINE=dgx1-v100",
+    };
+    struct buffers buffers = open_buffers(rank);
+    nunacoll_comm_t parent = rank->comm;
+    for (size_t i = 0; i < sizeof settings / sizeof *settings; i++) {
+        open_comm(rank, parent, settings[i]);
+        for (int job = 0; job < JOB_COUNT; job++)
+            run_job(rank, buffers, jobs[job]);
+        close_comm(rank, parent);
+    }
+    close_buffers(rank, buffers);
+}
+
+/* Each GPU has four neighbours. It can have the other three's data only by reading theirs. */
+static void check_relays(const struct rig_rank *rank)
+{
+    unsigned written[MOST_RANKS] = {0};
+    unsigned read[MOST_RANKS] = {0};
+    for (const struct touch *touch = watch.touches; touch < watch.touches + TOUCHES_MAX; touch++)
+        if (touch->used && touch->gpu != touch->memory_gpu)
+            (touch->writes ? written : read)[touch->gpu] |= 1U << touch->memory_gpu;
+    for (int gpu = 0; gpu < MOST_RANKS; gpu++)
+        RIG_CHECK(rank,
+                  __builtin_popcount(written[gpu]) == 4 && read[gpu] &&
+                      !(read[gpu] & ~written[gpu]),
+                  "GPU %d wrote to GPUs %#x and read from %#x", gpu, written[gpu], read[gpu]);
+}
+
+static void follow_relays(struct rig_rank *rank)
+{
+    static const char *const settings[] = {"ALGO=one-shot-ll", "ALGO=one-shot-sentinel",
+                                           "ALGO=one-shot-bulk", "ALGO=two-shot-sentinel",
+                                           "ALGO=two-shot"};
+    struct buffers buffers = open_buffers(rank);
+    nunacoll_comm_t parent = rank->comm;
+    for (size_t i = 0; i < sizeof settings / sizeof *settings; i++) {
+        char list[128];
+        snprintf(list, sizeof list, AWARE ",SLOT_BYTES=512,MAX_ROLES=2,%s", settings[i]);
+        open_comm(rank, parent, list);
+        for (int collective = 0; collective <= NUNACOLL_ALL_TO_ALL; collective++) {
+            watch_job(rank, buffers, (struct job){collective, collective ? 301 : 1501});
+            if (rank->rank == 0)
+                check_relays(rank);
+        }
+        close_comm(rank, parent);
+    }
+    close_buffers(rank, buffers);
+}
+
+static void run(int nranks, rig_body body)
+{
+    if (!rig_platform()->emulated)
+        skip();
+    rig_run(&(struct rig_options){.nranks = nranks, .mode = RIG_THREADS, .settings = UNAWARE},
+            body);
+}
+
+static void far_accesses_fall_by_nine_tenths(void **state)
+{
+    (void)state;
+    run(rig_platform()->gpus < MOST_RANKS ? RANKS : MOST_RANKS, compare_far_accesses);
+}
+
+static void results_do_not_depend_on_the_model(void **state)
+{
+    (void)state;
+    run(RANKS, run_with_wrong_models);
+}
+
+static void kernels_follow_relays_on_the_cube_mesh(void **state)
+{
+    (void)state;
+    run(MOST_RANKS, follow_relays);
+}
+
+NUNA_TEST_MAIN("awareness", cmocka_unit_test(far_accesses_fall_by_nine_tenths),
+               cmocka_unit_test(results_do_not_depend_on_the_model),
+               cmocka_unit_test(kernels_follow_relays_on_the_cube_mesh))
