@@ -47,3 +47,5 @@ set_target_properties(vgpu_nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1
 add_executable(vgpu-run run.c)
 target_link_libraries(vgpu-run PRIVATE vgpu_common)
 add_dependencies(vgpu-run vgpu vgpu_nvml)
+
+add_subdirectory(soak)

@@ -73,6 +73,13 @@ static bool parse_call(const struct vgpu_option *option, const char *text, void 
     return parse_number(option, colon ? colon + 1 : text, countdown);
 }
 
+static bool parse_path(const struct vgpu_option *option, const char *text, void *field)
+{
+    (void)option;
+    return snprintf(field, VGPU_PATH_BYTES, "%s", strcmp(text, "none") ? text : "") <
+           VGPU_PATH_BYTES;
+}
+
 #define WORD(field) parse_word, offsetof(struct vgpu_config, field), 0, 0
 #define RANGE(parser, field, least, most) parser, offsetof(struct vgpu_config, field), least, most
 
@@ -106,6 +113,8 @@ const struct vgpu_option vgpu_options[] = {
     {"mig", "off|on", "off", "GPUs are slices with one bus id and no peer access", WORD(mig)},
     {"driver", "up|broken|shut-down", "up", "broken fails cuInit; shut-down fails every call",
      WORD(driver)},
+    {"substitute", "FILE|none", "none", "PTX whose kernels replace those of the same names",
+     RANGE(parse_path, substitute, 0, 0)},
     {0},
 };
 

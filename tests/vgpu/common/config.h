@@ -4,7 +4,7 @@
 
 #include "common/util.h"
 
-enum { VGPU_MAX_GPUS = 72, VGPU_MAX_SMS = 256 };
+enum { VGPU_MAX_GPUS = 72, VGPU_MAX_SMS = 256, VGPU_PATH_BYTES = 4096 };
 
 /* Each enumeration follows the order of its option's words. */
 enum vgpu_links { LINKS_SWITCH, LINKS_CUBE_MESH, LINKS_PCIE, LINKS_NONE };
@@ -21,6 +21,7 @@ struct vgpu_config {
     uint64_t weak_memory, exact, resident, placement, deadlock_seconds, driver;
     uint64_t sms[VGPU_MAX_GPUS];
     struct vgpu_pair drop_writes, corrupt_writes;
+    char substitute[VGPU_PATH_BYTES]; /* empty for none */
     struct {
         char name[64];      /* empty for any function */
         uint64_t countdown; /* 0 for never */

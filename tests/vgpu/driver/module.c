@@ -1,6 +1,8 @@
 /* Modules, and what their functions and variables say about themselves. */
 #include "driver/module.h"
 
+#include <stdio.h>
+
 #include "driver/handle.h"
 #include "ptx/decode.h"
 #include "sm/instruction.h"
@@ -52,20 +54,44 @@ CUresult cuModuleUnload(CUmodule handle)
     return CUDA_SUCCESS;
 }
 
+static const struct ptx_image *read_substitutes(const char *path)
+{
+    FILE *file = fopen(path, "re");
+    char *text = NULL;
+    struct ptx_payload payload;
+    if (!file || getdelim(&text, &(size_t){0}, 0, file) < 0 ||
+        ptx_find_payload(text, vgpu_config.arch, &payload) != PTX_FOUND)
+        vgpu_fatal("%s holds no PTX for sm_%lu to substitute", path, vgpu_config.arch);
+    const struct ptx_image *image = ptx_image_for(&payload);
+    if (image->global_bytes)
+        vgpu_fatal("%s has global variables, which substitutes cannot have", path);
+    free(text);
+    fclose(file);
+    return image;
+}
+
+static CUfunction create_function(const struct module *module, struct ptx_function *code)
+{
+    static const struct ptx_image *substitutes;
+    if (!substitutes && *vgpu_config.substitute)
+        substitutes = read_substitutes(vgpu_config.substitute);
+    struct ptx_function *substitute =
+        substitutes ? ptx_find_function(substitutes, ptx_text_of(code->name)) : NULL;
+    struct function function = {module, substitute ? substitutes : module->image,
+                                substitute ? substitute : code, -1};
+    return handle_create(HANDLE_FUNCTION, NO_GPU, vgpu_duplicate(&function, sizeof function), free);
+}
+
 CUresult cuModuleGetFunction(CUfunction *result, CUmodule handle, const char *name)
 {
     ENTER(NEEDS_CONTEXT);
     const struct module *module = handle_find(HANDLE_MODULE, handle);
     REQUIRE(result && name, INVALID_VALUE);
     REQUIRE(module, INVALID_HANDLE);
-    struct function function = {
-        module, ptx_find_function(module->image, (struct ptx_text){name, strlen(name)}), -1};
-    REQUIRE(function.code && function.code->is_kernel, NOT_FOUND);
-    CUfunction *known = &module->functions[function.code - module->image->functions.at];
-    if (!*known)
-        *known = handle_create(HANDLE_FUNCTION, NO_GPU, vgpu_duplicate(&function, sizeof function),
-                               free);
-    *result = *known;
+    struct ptx_function *code = ptx_find_function(module->image, ptx_text_of(name));
+    REQUIRE(code && code->is_kernel, NOT_FOUND);
+    CUfunction *known = &module->functions[code - module->image->functions.at];
+    *result = *known = *known ? *known : create_function(module, code);
     return CUDA_SUCCESS;
 }
 
@@ -75,8 +101,7 @@ CUresult cuModuleGetGlobal(CUdeviceptr *address, size_t *bytes, CUmodule handle,
     const struct module *module = handle_find(HANDLE_MODULE, handle);
     REQUIRE(name && (address || bytes), INVALID_VALUE);
     REQUIRE(module, INVALID_HANDLE);
-    const struct ptx_variable *variable =
-        ptx_find_variable(module->image, (struct ptx_text){name, strlen(name)});
+    const struct ptx_variable *variable = ptx_find_variable(module->image, ptx_text_of(name));
     REQUIRE(variable && variable->space == SPACE_GLOBAL, NOT_FOUND);
     if (address)
         *address = module->globals + variable->offset;
@@ -87,7 +112,7 @@ CUresult cuModuleGetGlobal(CUdeviceptr *address, size_t *bytes, CUmodule handle,
 
 const struct ptx_program *function_program(const struct function *function)
 {
-    return ptx_program_of(function->module->image, function->code, select_instruction);
+    return ptx_program_of(function->image, function->code, select_instruction);
 }
 
 uint64_t function_dynamic_shared_limit(const struct function *function)
@@ -118,7 +143,7 @@ static uint64_t attribute_of(const struct function *function, CUfunction_attribu
     case CU_FUNC_ATTRIBUTE_NUM_REGS:
         return 65536 / SM_THREADS;
     case CU_FUNC_ATTRIBUTE_PTX_VERSION:
-        return function->module->image->arch;
+        return function->image->arch;
     case CU_FUNC_ATTRIBUTE_BINARY_VERSION:
         return vgpu_config.arch;
     default:

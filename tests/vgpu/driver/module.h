@@ -13,6 +13,7 @@ struct module {
 
 struct function {
     const struct module *module;
+    const struct ptx_image *image; /* the module's, unless the kernel is a substitute */
     struct ptx_function *code;
     int dynamic_shared_limit; /* -1 until it is set */
 };

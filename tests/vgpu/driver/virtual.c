@@ -18,21 +18,46 @@ size_t reservation_count(void)
     return reservations.count;
 }
 
-static void release_memory(void *memory)
+/* A handle outlives its last release while it is mapped, so that retaining gives the same value. */
+struct allocation {
+    struct vgpu_memory *memory;
+    int retains, mappings;
+};
+
+static void destroy_allocation(void *object)
 {
-    if (((struct vgpu_memory *)memory)->references == 1)
+    struct allocation *allocation = object;
+    if (allocation->memory->references == 1)
         engine_forget_addresses();
-    vgpu_memory_release(memory);
+    vgpu_memory_release(allocation->memory);
+    free(allocation);
+}
+
+static struct allocation *allocation_of(CUmemGenericAllocationHandle handle)
+{
+    return handle_find(HANDLE_MEMORY, (const void *)handle);
+}
+
+static void change_counts(CUmemGenericAllocationHandle handle, int retains, int mappings)
+{
+    struct allocation *allocation = allocation_of(handle);
+    allocation->retains += retains;
+    allocation->mappings += mappings;
+    if (!allocation->retains && !allocation->mappings)
+        handle_destroy(HANDLE_MEMORY, (const void *)handle);
 }
 
 CUmemGenericAllocationHandle memory_handle(struct vgpu_memory *memory)
 {
-    return (uintptr_t)handle_create(HANDLE_MEMORY, NO_GPU, memory, release_memory);
+    struct allocation allocation = {memory, .retains = 1};
+    return (uintptr_t)handle_create(
+        HANDLE_MEMORY, NO_GPU, vgpu_duplicate(&allocation, sizeof allocation), destroy_allocation);
 }
 
 struct vgpu_memory *memory_of(CUmemGenericAllocationHandle handle)
 {
-    return handle_find(HANDLE_MEMORY, (const void *)handle);
+    const struct allocation *allocation = allocation_of(handle);
+    return allocation && allocation->retains ? allocation->memory : NULL;
 }
 
 static CUresult check_properties(const CUmemAllocationProp *properties)
@@ -73,7 +98,8 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
 {
     ENTER(NEEDS_INIT);
-    REQUIRE(handle_destroy(HANDLE_MEMORY, (const void *)handle), INVALID_VALUE);
+    REQUIRE(memory_of(handle), INVALID_VALUE);
+    change_counts(handle, -1, 0);
     return CUDA_SUCCESS;
 }
 
@@ -82,8 +108,7 @@ CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void 
     ENTER(NEEDS_INIT);
     const struct vgpu_mapping *mapping = vgpu_space_find((uint64_t)address);
     REQUIRE(handle && mapping && mapping->kind == MAP_VMM, INVALID_VALUE);
-    mapping->memory->references++;
-    *handle = memory_handle(mapping->memory);
+    change_counts(*handle = mapping->handle, 1, 0);
     return CUDA_SUCCESS;
 }
 
@@ -159,9 +184,10 @@ CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t offset,
     else
         REQUIRE(offset == 0 && bytes == memory->header->bytes, NOT_SUPPORTED);
     int gpu = memory->header->gpu == VGPU_MULTICAST ? current_gpu() : memory->header->gpu;
-    REQUIRE(
-        vgpu_space_map((struct vgpu_mapping){address, bytes, MAP_VMM, memory, offset, .gpu = gpu}),
-        INVALID_VALUE);
+    REQUIRE(vgpu_space_map((struct vgpu_mapping){address, bytes, MAP_VMM, memory, offset,
+                                                 .gpu = gpu, .handle = handle}),
+            INVALID_VALUE);
+    change_counts(handle, 0, 1);
     return CUDA_SUCCESS;
 }
 
@@ -185,7 +211,9 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t bytes)
     for (uint64_t end = address + bytes; address < end;) {
         struct vgpu_mapping *mapping = vgpu_space_find(address);
         address += mapping->bytes;
+        CUmemGenericAllocationHandle handle = mapping->handle;
         engine_unmap(mapping);
+        change_counts(handle, 0, -1);
     }
     return CUDA_SUCCESS;
 }

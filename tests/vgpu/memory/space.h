@@ -23,6 +23,7 @@ struct vgpu_mapping {
     uint64_t offset;            /* into the memory */
     int gpu;                    /* whose context made it */
     uint64_t id;
+    uint64_t handle; /* of VMM memory */
     uint8_t access[VGPU_MAX_GPUS];
 };
 

@@ -3,8 +3,6 @@
 #include "ptx/parser.h"
 #include "ptx/registers.h"
 
-#define LITERAL(text) ((struct ptx_text){text, sizeof(text) - 1})
-
 static struct frame link_function(struct linker *linker, const struct ptx_function *function);
 
 static struct label label_here(const struct parser *parser, struct ptx_text name)
@@ -60,7 +58,7 @@ static void copy_parameters(struct parser *parser, const struct frame *callee, b
         in.in[results] = ptx_constant(parser, own.variable.offset);
         in.in[!results] = ptx_constant(parser, callee->parameters + parameter->offset);
         in.offset = (int64_t)parameter->bytes;
-        ptx_emit(parser, &in, LITERAL("copy_param"), SPACE_LOCAL);
+        ptx_emit(parser, &in, ptx_text_of("copy_param"), SPACE_LOCAL);
     }
 }
 
@@ -75,7 +73,7 @@ static void parse_call(struct parser *parser, struct instruction in)
     if (!function) {
         /* Such as a failed assert: the kernel faults if it gets here, and the report quotes this.
          */
-        ptx_emit(parser, &in, LITERAL("trap"), SPACE_GENERIC);
+        ptx_emit(parser, &in, ptx_text_of("trap"), SPACE_GENERIC);
         ptx_skip_past(lexer, ";");
         return;
     }

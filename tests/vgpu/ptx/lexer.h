@@ -44,6 +44,11 @@ void ptx_declarator(struct ptx_lexer *lexer, struct ptx_declaration *declaration
 void ptx_quote(const char *statement, char *quoted, size_t size);
 _Noreturn void ptx_fail(const struct ptx_lexer *lexer, const char *problem, struct ptx_text what);
 
+static inline struct ptx_text ptx_text_of(const char *string)
+{
+    return (struct ptx_text){string, strlen(string)};
+}
+
 static inline bool ptx_same(struct ptx_text a, struct ptx_text b)
 {
     return a.length == b.length && (!a.length || a.at[a.length - 1] == b.at[a.length - 1]) &&
@@ -52,7 +57,7 @@ static inline bool ptx_same(struct ptx_text a, struct ptx_text b)
 
 static inline bool ptx_is(struct ptx_text text, const char *word)
 {
-    return ptx_same(text, (struct ptx_text){word, strlen(word)});
+    return ptx_same(text, ptx_text_of(word));
 }
 
 static inline int ptx_among(struct ptx_text text, const char *words)

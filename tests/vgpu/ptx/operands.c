@@ -119,8 +119,7 @@ static int32_t module_address(struct parser *parser, const struct ptx_variable *
     struct linker *linker = parser->linker;
     if (variable->space == SPACE_GLOBAL || variable->bytes == 0) {
         const char *base = variable->space == SPACE_GLOBAL ? "%globals" : "%dynamic_shared";
-        return read_special(parser, (struct ptx_text){base, strlen(base)},
-                            variable->offset + offset);
+        return read_special(parser, ptx_text_of(base), variable->offset + offset);
     }
     for (size_t i = 0; i < linker->shared.count; i++)
         if (ptx_same(linker->shared.at[i].name, variable->name))

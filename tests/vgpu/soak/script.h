@@ -1,0 +1,60 @@
+/* A script is a few random calls on one arena per rank. Their buffers overlap those of earlier
+ * calls, so each depends on the order of all. A model on the host says what the arenas must hold.
+ */
+#ifndef VGPU_SOAK_SCRIPT_H
+#define VGPU_SOAK_SCRIPT_H
+
+#include <stdio.h>
+
+#include "common/util.h"
+#include "nunacoll.h"
+
+enum { MOST_RANKS = 8, MOST_STEPS = 8, ANY = -1 };
+
+/* Normalised rows are right only within a bound, so they go after the part that calls read. */
+enum { SHARED_BYTES = 96 << 10, NORMALISED_BYTES = 24 << 10 };
+enum { ARENA_BYTES = SHARED_BYTES + NORMALISED_BYTES };
+
+/* Beside the collectives: a copy by the driver, in the same stream. */
+enum { LOCAL_COPY = NUNACOLL_ALL_REDUCE_RMSNORM + 1 };
+
+struct step {
+    int kind;
+    nunacoll_op_t op;
+    bool windowed;
+    int root, stream;
+    size_t count, hidden;
+    size_t send, recv; /* offsets in the arena */
+    bool in_place;     /* the smaller buffer is then the rank's own part of the larger */
+    size_t residual, weight;
+};
+
+struct script {
+    int nranks;
+    nunacoll_datatype_t type;
+    int replays; /* of a captured graph, or 0 for eager calls */
+    int step_count;
+    struct step steps[MOST_STEPS];
+};
+
+/* What a script may contain. */
+struct limits {
+    int type;      /* or ANY */
+    int kind;      /* of half of the steps, or ANY */
+    bool windowed; /* most calls, not a few */
+    bool aligned;  /* whole vectors only */
+};
+
+typedef uint8_t arena[ARENA_BYTES];
+
+/* Takes only calls that the communicator offers. */
+struct script script_draw(uint64_t *random, nunacoll_comm_t comm, int nranks, struct limits limits);
+void script_print(const struct script *script, nunacoll_comm_t comm, FILE *out);
+
+size_t step_bytes(const struct script *script, const struct step *step); /* of one part */
+size_t step_send_offset(const struct script *script, const struct step *step, int rank);
+size_t step_recv_offset(const struct script *script, const struct step *step, int rank);
+
+#define SOAK_EPSILON 1e-5F
+
+#endif

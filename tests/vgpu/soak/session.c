@@ -1,0 +1,283 @@
+#include "soak/session.h"
+
+#include <stdarg.h>
+#include <unistd.h>
+
+#include "backend/cuda/driver.h"
+#include "soak/model.h"
+#include "tests/vgpu/inspect.h"
+
+struct rank {
+    CUcontext context;
+    CUstream streams[2];
+    uint8_t *arena;
+    nunacoll_window_t window;
+};
+
+static struct {
+    const struct vgpu_inspect *vgpu;
+    int nranks, ranks_per_gpu, roles;
+    char machine[256], settings[256];
+    nunacoll_comm_t comms[MOST_RANKS];
+    struct rank ranks[MOST_RANKS];
+    const struct script *script;
+} session;
+
+static void describe(FILE *out)
+{
+    fprintf(out, "  %d ranks on vgpu%s, with %s\n", session.nranks, session.machine,
+            session.settings);
+    if (session.script)
+        script_print(session.script, session.comms[0], out);
+}
+
+static _Noreturn void fail(void)
+{
+    describe(stderr);
+    _exit(EXIT_FAILURE);
+}
+
+static void check(nunacoll_result_t result, const char *message)
+{
+    if (result == NUNACOLL_SUCCESS)
+        return;
+    fprintf(stderr, "error: %s\n", message);
+    fail();
+}
+
+#define CHECK(call)                                                                                \
+    do {                                                                                           \
+        nunacoll_result_t result = (call);                                                         \
+        check(result, nunacoll_last_error(NULL));                                                  \
+    } while (0)
+#define CUDA(...)                                                                                  \
+    do {                                                                                           \
+        nunacoll_result_t result = NUNA_CU(__VA_ARGS__);                                           \
+        check(result, nuna_last_message());                                                        \
+    } while (0)
+
+#define PICK(random, ...)                                                                          \
+    ((const char *const[]){__VA_ARGS__})[vgpu_random_below(                                        \
+        random, sizeof((const char *const[]){__VA_ARGS__}) / sizeof(char *))]
+
+static void set(const char *option, const char *value)
+{
+    if (!session.vgpu->set(option, value))
+        fail();
+}
+
+static void set_number(const char *option, uint64_t value)
+{
+    char text[24];
+    snprintf(text, sizeof text, "%lu", value);
+    set(option, text);
+}
+
+static void set_machine(const char *option, const char *value)
+{
+    size_t used = strlen(session.machine);
+    snprintf(session.machine + used, sizeof session.machine - used, " --%s %s", option, value);
+    set(option, value);
+}
+
+static void draw_setup(uint64_t *random, const struct focus *focus)
+{
+    static const int ranks[] = {2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8};
+    session.nranks = ranks[vgpu_random_below(random, COUNT_OF(ranks))];
+    session.nranks = focus->nranks == ANY ? session.nranks : focus->nranks;
+    const char *algorithm =
+        PICK(random, "auto", "auto", "auto", "one-shot-ll", "one-shot-sentinel", "one-shot-bulk",
+             "two-shot-sentinel", "two-shot", "one-shot-multicast", "two-shot-multicast",
+             "in-switch,FAST_MATH=1", "zero-copy");
+    bool needs_switch = focus->settings || strstr(algorithm, "multicast") || strchr(algorithm, ',');
+    session.ranks_per_gpu = !needs_switch && vgpu_random_below(random, 8) == 0 ? 2 : 1;
+    set_machine("links", needs_switch ? "switch" : PICK(random, "switch", "switch", "cube-mesh"));
+    set_machine("floorplan", PICK(random, "uniform", "hashed", "steerable", "quad"));
+    set_machine("sms", PICK(random, "12", "16", "16,10"));
+
+    const char *aware = PICK(random, "on", "on", "off");
+    const char *slot = PICK(random, "0", "0", "1K", "4K");
+    const char *first_call = PICK(random, "1", "2147483600", "4294967250");
+    const char *overlap = PICK(random, "on", "on", "on", "off");
+    session.roles = 1 + (int)vgpu_random_below(random, 4);
+    snprintf(session.settings, sizeof session.settings,
+             "ALGO=%s,PLACEMENT=%s,ROUTING=%s,SLOT_BYTES=%s,MAX_ROLES=%d,FIRST_CALL=%s,PDL=%s%s%s",
+             algorithm, aware, aware, slot, session.roles, first_call, overlap,
+             focus->settings ? "," : "", focus->settings ? focus->settings : "");
+}
+
+static void open_ranks(void)
+{
+    int devices[MOST_RANKS];
+    for (int i = 0; i < session.nranks; i++)
+        devices[i] = i / session.ranks_per_gpu;
+    nunacoll_config_t config = NUNACOLL_CONFIG_INIT;
+    config.backend = NUNACOLL_BACKEND_CUDA;
+    config.settings = session.settings;
+    check(nuna_driver_load(), "no driver");
+    CHECK(nunacoll_comm_init_all(session.comms, session.nranks, devices, &config));
+    for (int i = 0; i < session.nranks; i++) {
+        struct rank *rank = &session.ranks[i];
+        CUDA(DevicePrimaryCtxRetain, &rank->context, devices[i]);
+        CUDA(CtxSetCurrent, rank->context);
+        CUDA(StreamCreate, &rank->streams[0], CU_STREAM_NON_BLOCKING);
+        CUDA(StreamCreate, &rank->streams[1], CU_STREAM_NON_BLOCKING);
+        CHECK(nunacoll_mem_alloc((void **)&rank->arena, ARENA_BYTES, session.comms[i]));
+    }
+    CHECK(nunacoll_group_start());
+    for (int i = 0; i < session.nranks; i++)
+        CHECK(nunacoll_window_register(session.comms[i], session.ranks[i].arena, ARENA_BYTES,
+                                       &session.ranks[i].window));
+    /* Without a link between every pair there are no windows, and scripts then draw none. */
+    nunacoll_result_t registered = nunacoll_group_end();
+    CHECK(registered == NUNACOLL_UNSUPPORTED ? NUNACOLL_SUCCESS : registered);
+}
+
+static nunacoll_result_t call_windowed(const struct step *step, int index, CUstream stream)
+{
+    nunacoll_window_t window = session.ranks[index].window;
+    nunacoll_datatype_t type = session.script->type;
+    nunacoll_comm_t comm = session.comms[index];
+    switch (step->kind) {
+    case NUNACOLL_ALL_REDUCE:
+        return nunacoll_all_reduce_window(window, step->send, window, step->recv, step->count, type,
+                                          step->op, comm, stream);
+    case NUNACOLL_ALL_GATHER:
+        return nunacoll_all_gather_window(window, step->send, window, step->recv, step->count, type,
+                                          comm, stream);
+    case NUNACOLL_REDUCE_SCATTER:
+        return nunacoll_reduce_scatter_window(window, step->send, window, step->recv, step->count,
+                                              type, step->op, comm, stream);
+    default:
+        return nunacoll_all_to_all_window(window, step->send, window, step->recv, step->count, type,
+                                          comm, stream);
+    }
+}
+
+static nunacoll_result_t call(const struct step *step, int index)
+{
+    uint8_t *base = session.ranks[index].arena;
+    const void *send = base + step_send_offset(session.script, step, index);
+    void *recv = base + step_recv_offset(session.script, step, index);
+    CUstream stream = session.ranks[index].streams[step->stream];
+    nunacoll_datatype_t type = session.script->type;
+    nunacoll_comm_t comm = session.comms[index];
+    const nunacoll_rmsnorm_t norm = {sizeof norm, base + step->residual, base + step->residual,
+                                     base + step->weight, .epsilon = SOAK_EPSILON};
+    if (step->windowed)
+        return call_windowed(step, index, stream);
+    switch (step->kind) {
+    case NUNACOLL_ALL_REDUCE:
+        return nunacoll_all_reduce(send, recv, step->count, type, step->op, comm, stream);
+    case NUNACOLL_ALL_GATHER:
+        return nunacoll_all_gather(send, recv, step->count, type, comm, stream);
+    case NUNACOLL_REDUCE_SCATTER:
+        return nunacoll_reduce_scatter(send, recv, step->count, type, step->op, comm, stream);
+    case NUNACOLL_ALL_TO_ALL:
+        return nunacoll_all_to_all(send, recv, step->count, type, comm, stream);
+    case NUNACOLL_BROADCAST:
+        return nunacoll_broadcast(send, recv, step->count, type, step->root, comm, stream);
+    case NUNACOLL_BARRIER:
+        return nunacoll_barrier(comm, stream);
+    case NUNACOLL_ALL_REDUCE_RMSNORM:
+        return nunacoll_all_reduce_rmsnorm(send, base + SHARED_BYTES, step->count / step->hidden,
+                                           step->hidden, type, &norm, comm, stream);
+    default:
+        CUDA(MemcpyAsync, (CUdeviceptr)recv, (CUdeviceptr)send, step_bytes(session.script, step),
+             stream);
+        return NUNACOLL_SUCCESS;
+    }
+}
+
+static void queue_script(int index)
+{
+    const struct script *script = session.script;
+    CUstream stream = session.ranks[index].streams[0];
+    CUDA(CtxSetCurrent, session.ranks[index].context);
+    if (script->replays)
+        CUDA(StreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    for (int i = 0; i < script->step_count; i++)
+        CHECK(call(&script->steps[i], index));
+    if (!script->replays)
+        return;
+    CUgraph graph;
+    CUgraphExec instance;
+    CUDA(StreamEndCapture, stream, &graph);
+    CUDA(GraphInstantiateWithFlags, &instance, graph, 0);
+    for (int replay = 0; replay < script->replays; replay++)
+        CUDA(GraphLaunch, instance, stream);
+    CUDA(GraphExecDestroy, instance);
+    CUDA(GraphDestroy, graph);
+}
+
+static void drain(void)
+{
+    for (int i = 0; i < session.nranks; i++) {
+        CUDA(CtxSetCurrent, session.ranks[i].context);
+        CUDA(CtxSynchronize);
+    }
+    for (int i = 0; i < session.nranks; i++) {
+        nunacoll_result_t error;
+        CHECK(nunacoll_comm_get_async_error(session.comms[i], &error));
+        check(error, nunacoll_last_error(session.comms[i]));
+    }
+}
+
+static void run_seed(uint64_t seed, const struct focus *focus, struct tally *tally)
+{
+    static arena expected[MOST_RANKS], found;
+    uint64_t random = vgpu_hash(seed, 1);
+    struct script script = script_draw(&random, session.comms[0], session.nranks, focus->limits);
+    session.script = &script;
+    if (focus->verbose)
+        describe(stdout);
+    model_fill(&random, &script, expected);
+    for (int i = 0; i < session.nranks; i++) {
+        CUDA(CtxSetCurrent, session.ranks[i].context);
+        CUDA(MemcpyHtoDAsync, (CUdeviceptr)session.ranks[i].arena, expected[i], ARENA_BYTES, NULL);
+    }
+    drain();
+
+    /* The fewest blocks that the kernels may ask for are one for each role and one for headers. */
+    bool crowded = session.ranks_per_gpu == 1 && vgpu_random_below(&random, 2);
+    set_number("resident", crowded ? session.roles + 1 + vgpu_random_below(&random, 3) : 0);
+    set("placement", PICK(&random, "spread", "random", "random", "packed"));
+    set_number("seed", seed);
+    for (int i = 0; i < session.nranks; i++)
+        queue_script(i);
+    drain();
+    tally->digest = vgpu_hash(tally->digest, session.vgpu->schedule_digest());
+
+    model_run(&script, expected);
+    for (int i = 0; i < session.nranks; i++) {
+        CUDA(CtxSetCurrent, session.ranks[i].context);
+        CUDA(MemcpyDtoHAsync, found, (CUdeviceptr)session.ranks[i].arena, ARENA_BYTES, NULL);
+        if (!model_agrees(&script, i, expected[i], found))
+            fail();
+    }
+    tally->schedules++;
+    tally->calls += script.step_count * MAX(script.replays, 1);
+    session.script = NULL;
+}
+
+void session_run(uint64_t last_seed, const struct focus *focus, struct tally *tally)
+{
+    tally->seed = last_seed - last_seed % SEEDS_PER_SESSION;
+    session.vgpu = vgpu_inspect();
+    if (!session.vgpu) {
+        fputs("the soak runs only under vgpu-run\n", stderr);
+        _exit(EXIT_FAILURE);
+    }
+    uint64_t random = vgpu_hash(tally->seed, 0);
+    set_number("seed", tally->seed);
+    /* Set-up has several threads, so only a probe without noise is sure to give the same plan. */
+    set("noise", "0");
+    draw_setup(&random, focus);
+    open_ranks();
+    drain();
+    set("memory", "weak");
+    set("exact", "on");
+    set("deadlock", "1");
+    for (; tally->seed <= last_seed; tally->seed++)
+        run_seed(tally->seed, focus, tally);
+}
