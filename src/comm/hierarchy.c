@@ -2,6 +2,7 @@
 #include "comm/hierarchy.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "comm/explain.h"
 #include "comm/join.h"
@@ -200,15 +201,25 @@ static nunacoll_result_t take_survey(const struct nuna_world *world,
     return NUNACOLL_SUCCESS;
 }
 
+/* Each domain numbers its ranks from 0, so they cannot share a trace. */
+static void give_own_trace(struct nuna_settings *settings, int domain)
+{
+    size_t length = strlen(settings->trace);
+    if (length > 0)
+        snprintf(settings->trace + length, sizeof settings->trace - length, ".%d", domain);
+}
+
 static nunacoll_result_t join_domains(const struct nuna_world *world,
                                       const struct nuna_intent *intent,
                                       struct nuna_hierarchy *hierarchy)
 {
     const struct nuna_domains *domains = &hierarchy->domains;
-    nunacoll_result_t status =
-        world->join_domain(world->context, domains, intent, &hierarchy->domain);
     if (domains->count == 1)
-        return status;
+        return world->join_domain(world->context, domains, intent, &hierarchy->domain);
+    struct nuna_intent own = *intent;
+    give_own_trace(&own.settings, domains->of_rank[world->exchange->rank]);
+    nunacoll_result_t status =
+        world->join_domain(world->context, domains, &own, &hierarchy->domain);
     if (status != NUNACOLL_SUCCESS)
         status = name_domain(domains, world->exchange->rank, status);
     status = nuna_exchange_agree(world->exchange, status);
