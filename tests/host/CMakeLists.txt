@@ -1,8 +1,8 @@
 add_library(nuna_test_host STATIC team.c workload.c)
-target_link_libraries(nuna_test_host PUBLIC nuna_cpu_kernels nuna_planner nuna_test_harness
+target_link_libraries(nuna_test_host PUBLIC nuna_backend_host nuna_planner nuna_test_harness
                       nuna_test_reference)
 
-foreach(part arithmetic kernels plans)
+foreach(part arithmetic backend kernels plans)
   nunacoll_add_test(host-${part} SOURCES test_${part}.c LIBRARIES nuna_test_host)
   set_tests_properties(host-${part} PROPERTIES LABELS host)
 endforeach()

@@ -143,7 +143,7 @@ static void sum_in_a_strange_mode(struct member *member)
                              .send = data[member->rank],
                              .recv = data[member->rank]};
     fesetround(FE_UPWARD);
-    feenableexcept(FE_INEXACT | FE_UNDERFLOW);
+    feenableexcept(FE_ALL_EXCEPT);
 #ifdef __x86_64__
     __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040);
 #endif

@@ -82,10 +82,11 @@ bool nuna_cpu_wait_long(struct nuna_cpu_channel *channel, int peer,
 bool nuna_cpu_fail(struct nuna_cpu_channel *channel, enum nuna_fault_kind kind, int peer);
 void nuna_cpu_wake_sleepers(_Atomic uint32_t *bell);
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `peer` is declared here. */
 #define NUNA_EACH_PEER(peer, channel)                                                              \
-    for (const struct nuna_cpu_peer *peer = (channel)->peers, *const peer##_end =                  \
-                                                                  peer + (channel)->peer_count;    \
-         (peer) < peer##_end; (peer)++)
+    for (const struct nuna_cpu_peer *peer = (channel)->peers, *end = peer + (channel)->peer_count; \
+         peer < end; peer++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline void nuna_cpu_begin_call(struct nuna_cpu_channel *channel,
                                        const struct nuna_call *call)
