@@ -174,8 +174,9 @@ static void make_failing_call(struct member *member)
     char *buffer = calloc(2 * member->team->nranks, call.count * 8);
     call.send = buffer;
     call.recv = buffer + member->team->nranks * call.count * 8;
-    if (member_call(member, &call) || member_call(member, &call))
-        COMPLAIN(member, "rank %d's call succeeded", member->rank);
+    for (int attempt = 0; attempt < 2; attempt++) /* the second must not change the fault */
+        if (member_call(member, &call))
+            COMPLAIN(member, "rank %d's call succeeded", member->rank);
     free(buffer);
 }
 
