@@ -12,6 +12,7 @@ enum {
     NUNA_MAX_LAYOUTS = 8,
     NUNA_ROLE_THREADS = 256, /* each moves 16 bytes at a time */
     NUNA_FUSED_THREADS = 512,
+    NUNA_DIRECT_THREADS = 512, /* remote loads take long, so more must be in flight */
     NUNA_MIN_SLOT_BYTES = 256,
     NUNA_CONTROL_SLOT_BYTES = 2048, /* a header, then a step counter for each role */
     NUNA_STATE_BYTES = 256,

@@ -7,6 +7,9 @@
 
 enum { NUNA_SENTINEL_BYTE = 0xff };
 
+/* Ranks whose accesses one thread keeps in flight together. */
+enum { NUNA_BATCH_RANKS = 8 };
+
 /* A role's path to one peer, by the call's parity. A role's table has one for each rank. */
 struct nuna_lane {
     uint64_t send[2];

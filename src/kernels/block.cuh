@@ -39,12 +39,12 @@ struct Block {
 
     NUNA_INLINE static Address outbox(Address table, uint32_t peer)
     {
-        return ptx::load_constant(table + peer * sizeof(nuna_lane) + offsetof(nuna_lane, send));
+        return ptx::load_table(table + peer * sizeof(nuna_lane) + offsetof(nuna_lane, send));
     }
 
     NUNA_INLINE static Address inbox(Address table, uint32_t peer)
     {
-        return ptx::load_constant(table + peer * sizeof(nuna_lane) + offsetof(nuna_lane, receive));
+        return ptx::load_table(table + peer * sizeof(nuna_lane) + offsetof(nuna_lane, receive));
     }
 
     NUNA_INLINE bool failed() const

@@ -88,6 +88,8 @@ NUNA_INLINE void await_headers(Block &block)
             return;
     if (!same_signature(mine, theirs))
         block.fail(NUNA_FAULT_MISMATCH, peer);
+    else if (block.role != NUNA_HEADER_ROLE)
+        ptx::acquire_atom(slot); /* a data role waits here only to enter the peer's window */
 }
 
 /* A block barrier that also tells every thread whether any has failed. */
@@ -106,15 +108,6 @@ NUNA_INLINE bool all_well_after_waiting(Block &block)
     return well;
 }
 
-NUNA_INLINE void fence_step(const Block &block)
-{
-    if (block.args.to_multicast)
-        ptx::fence_alias();
-    ptx::fence_system();
-    if (block.args.to_multicast)
-        ptx::fence_alias();
-}
-
 /* Ends a step of this role on every rank. Afterwards what peers stored in it can be read, and what
  * they read in it can be overwritten. Steps count from 1. */
 NUNA_INLINE bool finish_step(Block &block, uint64_t step)
@@ -129,16 +122,17 @@ NUNA_INLINE bool finish_step(Block &block, uint64_t step)
         Address to = Block::outbox(table, peer) + counter;
         Address from = Block::inbox(table, peer) + counter;
 
-        fence_step(block); /* releases the block's stores */
+        if (block.args.to_multicast)
+            ptx::fence_alias();
+        ptx::fence_system(); /* releases the block's accesses */
         ptx::store_atom(to, {block.call, step});
         /* Pairs with the store above on the peer, which may already be one step on. */
         for (Patience patience;;) {
-            Atom theirs = ptx::load_atom(from, block.scratch_policy);
+            Atom theirs = ptx::acquire_atom(from);
             if ((theirs.low == block.call && theirs.high >= step) ||
                 !patience.lasts(block, [&] { return peer; }))
                 break;
         }
-        fence_step(block); /* acquires the peer's */
     }
     return all_well_after_waiting(block);
 }

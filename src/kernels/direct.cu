@@ -14,8 +14,6 @@ NUNA_INLINE void with_open_windows(Block &block, uint64_t begin, uint64_t bytes,
 {
     constexpr uint64_t size = 1 << 30;
     await_headers(block);
-    if (tends_peer(block))
-        ptx::fence_system(); /* pairs with the fence in send_headers */
     if (!all_well_after_waiting(block))
         return;
 #pragma unroll 1
@@ -38,7 +36,7 @@ NUNA_INLINE void direct_reduce(Block &block, Slice slice, const Windows &windows
 #pragma unroll 1
         for (uint32_t at = threadIdx.x * vector_bytes; at < mine.bytes; at += block.stride) {
             uint32_t room = mine.bytes - at;
-            Vector result;
+            Vector result{};
             reduce_over_ranks<Reducer>(args, result, [&](uint32_t first, Vector(&vectors)[batch]) {
 #pragma unroll
                 for (int k = 0; k < batch; k++) {
@@ -77,12 +75,12 @@ NUNA_INLINE void direct_move(Block &block, Slice slice, const Windows &windows)
 } // namespace nuna
 
 #define DIRECT_KERNEL(name, ...)                                                                   \
-    extern "C" __global__ void __launch_bounds__(NUNA_ROLE_THREADS, 1)                             \
+    extern "C" __global__ void __launch_bounds__(NUNA_DIRECT_THREADS, 1)                           \
         name(const __grid_constant__ nuna_kernel_args args,                                        \
              const __grid_constant__ nuna_window_args windows)                                     \
     {                                                                                              \
         using namespace nuna;                                                                      \
-        run_call<NUNA_ROLE_THREADS>(                                                               \
+        run_call<NUNA_DIRECT_THREADS>(                                                             \
             args, [&](Block &block, Slice slice) { __VA_ARGS__(block, slice, windows); });         \
     }
 

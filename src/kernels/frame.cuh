@@ -102,9 +102,10 @@ struct Slice {
     uint64_t begin, end;
 };
 
-/* Calls algorithm(block, slice) in each block whose role has data. */
-template <uint32_t Threads, class Algorithm>
-NUNA_INLINE void run_call(const Args &args, Algorithm algorithm)
+/* In each block whose role has data, calls make(block, slice) before the previous kernel has
+ * ended, and what that returns after. `make` may read tables, but nothing that a kernel writes. */
+template <uint32_t Threads, class Make>
+NUNA_INLINE void run_prepared_call(const Args &args, Make make)
 {
     __shared__ Claim claim;
     Block block{args, Threads * vector_bytes};
@@ -123,19 +124,26 @@ NUNA_INLINE void run_call(const Args &args, Algorithm algorithm)
     block.user_policy = args.l2_hints ? ptx::evict_first() : ptx::evict_normal();
     block.scratch_policy = args.l2_hints ? ptx::evict_last() : ptx::evict_normal();
 
-    ptx::wait_for_previous_kernel();
-    block.trouble = ptx::load_word(block.state(offsetof(nuna_gpu_state, failed)));
-    stopwatch::start(args);
+    auto begin = [&] {
+        ptx::wait_for_previous_kernel();
+        block.trouble = ptx::load_word(block.state(offsetof(nuna_gpu_state, failed)));
+        stopwatch::start(args);
+    };
     if (has_data) {
+        uint64_t first = min(block.role * args.slice_bytes, args.bytes);
+        Slice slice{first, min(first + args.slice_bytes, args.bytes)};
+        auto algorithm = make(block, slice);
+        begin();
         if (args.trigger != NUNA_TRIGGER_AT_EXIT)
             ptx::let_next_kernel_start();
-        uint64_t begin = block.role * args.slice_bytes;
-        if (begin < args.bytes)
-            algorithm(block, Slice{begin, min(begin + args.slice_bytes, args.bytes)});
-    } else if (block.role == NUNA_HEADER_ROLE) {
-        play_header_role(block);
+        if (slice.begin < slice.end)
+            algorithm();
     } else {
-        block.fail(NUNA_FAULT_OVERLAP, no_peer);
+        begin();
+        if (block.role == NUNA_HEADER_ROLE)
+            play_header_role(block);
+        else
+            block.fail(NUNA_FAULT_OVERLAP, no_peer);
     }
 
     stopwatch::finish(args, block.call, block.role, has_data ? NUNA_REDUCING : NUNA_WAITING);
@@ -143,6 +151,14 @@ NUNA_INLINE void run_call(const Args &args, Algorithm algorithm)
         report_fault(block);
     if (threadIdx.x == 0)
         ptx::add(block.state(offsetof(nuna_gpu_state, draw)), 0 - Draw::one_running);
+}
+
+/* For an algorithm(block, slice) that prepares nothing. */
+template <uint32_t Threads, class Algorithm>
+NUNA_INLINE void run_call(const Args &args, Algorithm algorithm)
+{
+    run_prepared_call<Threads>(
+        args, [&](Block &block, Slice slice) { return [&, slice] { algorithm(block, slice); }; });
 }
 
 } // namespace nuna

@@ -17,7 +17,7 @@ template <class Access> NUNA_INLINE void sum_own_piece(Block &block, Chunk mine)
     constexpr int depth = BulkWire::send_depth;
     const Args &args = block.args;
     BulkWire staged(block, mine, 0), summed(block, mine, 1);
-    Address all = Block::inbox(block.lanes, args.rank) + args.to_multicast + staged.area;
+    Address all = multicast_outbox(block) + staged.area;
 #pragma unroll 1
     for (uint32_t at = threadIdx.x * vector_bytes; at < mine.bytes; at += depth * block.stride) {
         Vector sums[depth] = {};

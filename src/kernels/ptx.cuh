@@ -30,12 +30,14 @@ NUNA_INLINE uint64_t join(uint32_t low, uint32_t high)
 namespace ptx
 {
 
-/* ---- Weak accesses ---- */
+/* ---- The caller's data, and tables ---- */
 
+/* Relaxed, because ptxas sinks a weak load below the test of another, and the two then take turns.
+ */
 NUNA_INLINE Vector load(Address from, Policy policy)
 {
     Vector v;
-    asm volatile("ld.global.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+    asm volatile("ld.relaxed.cta.global.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
                  : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])
                  : "l"(from), "l"(policy)
                  : "memory");
@@ -55,11 +57,11 @@ template <class T> NUNA_INLINE T *pointer(Address address)
     return reinterpret_cast<T *>(address);
 }
 
-/* For tables that no kernel writes. */
-NUNA_INLINE uint64_t load_constant(Address from)
+/* Not ld.global.nc, which ptxas would move below the wait for the previous kernel. */
+NUNA_INLINE uint64_t load_table(Address from)
 {
     uint64_t value;
-    asm volatile("ld.global.nc.u64 %0, [%1];" : "=l"(value) : "l"(from));
+    asm volatile("ld.global.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
     return value;
 }
 
@@ -95,6 +97,19 @@ NUNA_INLINE Atom load_atom(Address from, Policy policy)
                  "mov.b128 {%0, %1}, whole; }"
                  : "=l"(atom.low), "=l"(atom.high)
                  : "l"(from), "l"(policy)
+                 : "memory");
+    return atom;
+}
+
+/* Unlike a fence after the load, this does not wait for the thread's own stores. */
+NUNA_INLINE Atom acquire_atom(Address from)
+{
+    Atom atom;
+    asm volatile("{ .reg .b128 whole;\n"
+                 "ld.acquire.sys.global.b128 whole, [%2];\n"
+                 "mov.b128 {%0, %1}, whole; }"
+                 : "=l"(atom.low), "=l"(atom.high)
+                 : "l"(from)
                  : "memory");
     return atom;
 }
@@ -184,10 +199,17 @@ NUNA_INLINE void fence_alias()
     asm volatile("fence.proxy.alias;" ::: "memory");
 }
 
-/* Keeps the compiler from testing `value` any earlier, which would wait for its load there. */
+/* Keeps the compiler from working with `value` any earlier. That would wait for its load there, or
+ * hold the results in registers. */
 NUNA_INLINE uint32_t first_use(uint32_t value)
 {
     asm volatile("" : "+r"(value));
+    return value;
+}
+
+NUNA_INLINE uint64_t first_use(uint64_t value)
+{
+    asm volatile("" : "+l"(value));
     return value;
 }
 

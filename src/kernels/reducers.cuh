@@ -230,8 +230,7 @@ class AnyReduction
     uint32_t lanes[lane_count] = {};
 };
 
-/* Ranks whose accesses one thread keeps in flight together. */
-constexpr int batch = 8;
+constexpr int batch = NUNA_BATCH_RANKS;
 
 /* Reduces one vector. fetch(first, vectors) gets it from ranks first, first + 1, ..., as far as
  * they go, and says whether it could. */
@@ -241,17 +240,22 @@ NUNA_INLINE bool reduce_over_ranks(const Args &args, Vector &result, Fetch fetch
     Reducer reducer(args);
 #pragma unroll 1
     for (uint32_t first = 0; first < args.nranks; first += batch) {
-        Vector vectors[batch];
+        Vector vectors[batch] = {}; /* undefined, it would hold registers around every loop */
         if (!fetch(first, vectors))
             return false;
-            /* Shifting keeps the array in registers when the loop is not unrolled. */
-#pragma unroll(Reducer::compact ? batch : 1)
-        for (int k = 0; k < batch; k++) {
-            if (first + k >= args.nranks)
-                break;
-            reducer.fold(vectors[0]);
-            for (int i = 1; i < batch; i++)
-                vectors[i - 1] = vectors[i];
+        if constexpr (Reducer::compact) {
+#pragma unroll
+            for (int k = 0; k < batch; k++)
+                if (first + k < args.nranks)
+                    reducer.fold(vectors[k]);
+        } else {
+            /* Shifting keeps the array in registers, though the loop is not unrolled. */
+#pragma unroll 1
+            for (uint32_t left = min(args.nranks - first, batch); left; left--) {
+                reducer.fold(vectors[0]);
+                for (int i = 1; i < batch; i++)
+                    vectors[i - 1] = vectors[i];
+            }
         }
     }
     result = reducer.finish();

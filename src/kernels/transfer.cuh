@@ -10,6 +10,13 @@
 namespace nuna
 {
 
+/* One vector of one rank's part of a chunk. */
+struct Item {
+    uint32_t rank;
+    uint32_t at;
+    uint32_t room; /* 0 if there is no such vector */
+};
+
 /* A buffer with one part for each rank. Parts are cut short at `end`. */
 struct Parts {
     uint64_t stride;
@@ -22,6 +29,11 @@ struct Parts {
         chunk.bytes = static_cast<uint32_t>(min(room, uint64_t{chunk.bytes}));
         return chunk;
     }
+
+    NUNA_INLINE uint64_t offset_of(Item item, Chunk chunk) const
+    {
+        return chunk.offset + ptx::first_use(item.rank) * stride + ptx::first_use(item.at);
+    }
 };
 
 /* Runs stage(number, chunk) for each stage of each chunk of `bytes` from `begin`. Every rank takes
@@ -33,6 +45,8 @@ NUNA_INLINE void run_pipeline(Block &block, uint64_t begin, uint64_t bytes, Stag
     const uint64_t end = bytes + (Stages - 1) * Wire::lag * size;
     uint64_t step = 0;
     do {
+        block.lanes = ptx::first_use(block.lanes);
+        block.stride = ptx::first_use(block.stride);
 #pragma unroll
         for (uint32_t number = 0; number < Stages; number++) {
             uint64_t index = step - number * Wire::lag;
@@ -46,9 +60,10 @@ NUNA_INLINE void run_pipeline(Block &block, uint64_t begin, uint64_t bytes, Stag
 
 /* ---- Sending ---- */
 
-template <class Wire> NUNA_INLINE bool multicasts(const Block &block)
+/* This rank's slot on every rank, in a symmetric layout. */
+NUNA_INLINE Address multicast_outbox(const Block &block)
 {
-    return Wire::multicasts && block.args.to_multicast;
+    return Block::inbox(block.lanes, block.args.rank) + block.args.to_multicast;
 }
 
 /* A multicast store reaches its sender too. Where slots are reset, that copy must be taken. */
@@ -68,12 +83,14 @@ NUNA_INLINE void push_to_all(const Block &block, const Wire &wire, uint32_t at, 
             return;
 #pragma unroll
         for (int i = 0; i < Depth && at + i * block.stride < bytes; i++)
-            send(wire.area + at + i * block.stride, Wire::encode(data[i]));
+            send(wire.area + at + i * block.stride, wire.pack(data[i]));
     };
-    if (multicasts<Wire>(block)) {
-        Address all = Block::inbox(block.lanes, args.rank) + args.to_multicast;
-        each_vector([&](uint32_t place, Vector v) { ptx::store_multicast(all + place, v); });
-        return;
+    if constexpr (Wire::multicasts) {
+        if (args.to_multicast) {
+            Address all = multicast_outbox(block);
+            each_vector([&](uint32_t place, Vector v) { ptx::store_multicast(all + place, v); });
+            return;
+        }
     }
     const uint32_t peers = args.nranks - 1;
 #pragma unroll 1
@@ -82,11 +99,11 @@ NUNA_INLINE void push_to_all(const Block &block, const Wire &wire, uint32_t at, 
 #pragma unroll
         for (int k = 0; k < batch; k++)
             slots[k] = Block::outbox(block.lanes, args.order[min(first + k, peers)]);
-        each_vector([&](uint32_t place, Vector v) {
+        each_vector([&](uint32_t place, const auto &packet) {
 #pragma unroll
             for (int k = 0; k < batch; k++)
                 if (first + k < peers)
-                    wire.put(slots[k] + place, v);
+                    wire.put(slots[k] + place, packet);
         });
     }
 }
@@ -118,14 +135,6 @@ template <class Wire, class Access> NUNA_INLINE void spread(const Block &block, 
     stopwatch::lap(block.args, NUNA_SENDING);
 }
 
-/* One vector of one rank's part. */
-struct Item {
-    uint32_t rank;
-    uint32_t at;     /* in the chunk */
-    uint32_t room;   /* 0 if there is no such vector */
-    uint64_t offset; /* in the buffer */
-};
-
 /* Calls use(items) with the thread's vectors of the parts of `count` ranks from order[first], a
  * batch at a time. With few ranks, a batch holds several vectors of each. */
 template <class Use>
@@ -140,7 +149,7 @@ NUNA_INLINE void for_each_batch(const Block &block, Chunk chunk, Parts parts, ui
         for (Item &item : items) {
             uint32_t rank = block.args.order[first + turn];
             Chunk part = parts.of(rank, chunk);
-            item = {rank, at, at < part.bytes ? part.bytes - at : 0, part.offset + at};
+            item = {rank, at, at < part.bytes ? part.bytes - at : 0};
             if (++turn == count) {
                 turn = 0;
                 at += block.stride;
@@ -164,8 +173,8 @@ NUNA_INLINE void deal_out(const Block &block, Chunk chunk, Parts parts, uint32_t
         for (int k = 0; k < batch; k++) {
             to[k] = place(items[k]);
             if (items[k].room)
-                data[k] = Access::load(block.args.send + items[k].offset, items[k].room,
-                                       block.user_policy);
+                data[k] = Access::load(block.args.send + parts.offset_of(items[k], chunk),
+                                       items[k].room, block.user_policy);
         }
         if (block.failed())
             return false;
@@ -187,57 +196,86 @@ NUNA_INLINE void deal(const Block &block, Chunk chunk, Parts parts)
         block, chunk, parts, block.args.nranks - 1,
         [&](Item item) { return Block::outbox(block.lanes, item.rank); },
         [&](Address slot, Item item, Vector data) {
-            wire.put(slot + wire.area + item.at, Wire::encode(data));
+            wire.put(slot + wire.area + item.at, wire.pack(data));
         });
 }
 
 /* ---- Receiving ---- */
 
-/* Polls a batch of places together until all that are wanted hold data. Pairs with Wire::put, or
- * with a multicast store, on each sender. */
-template <class Wire>
-NUNA_INLINE bool receive(Block &block, const Wire &wire, const Item (&items)[batch],
-                         Vector (&data)[batch])
-{
+/* Where a thread expects a batch of vectors. */
+template <class Wire> struct Inbox {
     Address from[batch];
-    typename Wire::Packet packets[batch] = {};
-#pragma unroll
-    for (int k = 0; k < batch; k++)
-        from[k] = Block::inbox(block.lanes, items[k].rank) + wire.area + items[k].at;
-    if (block.failed())
-        return false;
+    bool wanted[batch];
+    typename Wire::Packet packets[batch];
 
-    auto pending = [&](int k) { return (items[k].room != 0) & !wire.arrived(packets[k]); };
-    auto missing = [&] {
-        uint32_t rank = no_peer;
-#pragma unroll
-        for (int k = batch - 1; k >= 0; k--)
-            rank = pending(k) ? items[k].rank : rank;
-        return rank;
-    };
-    stopwatch::lap(block.args, NUNA_REDUCING);
-    for (Patience patience;;) {
-#pragma unroll
-        for (int k = 0; k < batch; k++)
-            if (items[k].room)
-                packets[k] = wire.poll(from[k], block.scratch_policy);
-        bool waiting = false;
-#pragma unroll
-        for (int k = 0; k < batch; k++)
-            waiting |= pending(k);
-        if (!waiting)
-            break;
-        if (!patience.lasts(block, missing))
-            return false;
+    NUNA_INLINE void expect(int k, const Block &block, const Wire &wire, uint32_t rank, uint32_t at,
+                            bool is_wanted)
+    {
+        from[k] = Block::inbox(block.lanes, rank) + wire.area + at;
+        wanted[k] = is_wanted;
     }
-    if (Wire::lag == 0)
-        stopwatch::lap(block.args, NUNA_WAITING);
+
+    /* One place for each rank from `first`. */
+    NUNA_INLINE void expect_ranks(const Block &block, const Wire &wire, uint32_t first, uint32_t at,
+                                  bool echo)
+    {
+        const Args &args = block.args;
 #pragma unroll
-    for (int k = 0; k < batch; k++)
-        if (items[k].room)
-            data[k] = wire.take(from[k], packets[k]);
-    return true;
-}
+        for (int k = 0; k < batch; k++) {
+            uint32_t rank = first + k;
+            expect(k, block, wire, min(rank, args.nranks - 1u), at,
+                   rank < args.nranks && (echo || rank != args.rank));
+        }
+    }
+
+    /* Polls the wanted places together until all hold data; the others get `filler`. Pairs with
+     * Wire::put, or with a multicast store, on the rank sender(k). */
+    template <class Sender>
+    NUNA_INLINE bool await(Block &block, const Wire &wire, Vector filler, Sender sender)
+    {
+        for (auto &packet : packets)
+            packet = wire.pack(filler);
+        if (block.failed())
+            return false;
+        auto missing = [&] {
+            uint32_t rank = no_peer;
+#pragma unroll
+            for (int k = batch - 1; k >= 0; k--)
+                rank = wire.arrived(packets[k]) ? rank : sender(k);
+            return rank;
+        };
+        stopwatch::lap(block.args, NUNA_REDUCING);
+        for (Patience patience;;) {
+#pragma unroll
+            for (int k = 0; k < batch; k++)
+                if (wanted[k])
+                    packets[k] = wire.poll(from[k], block.scratch_policy);
+            bool complete = true;
+            for (const auto &packet : packets)
+                complete &= wire.arrived(packet);
+            if (complete)
+                break;
+            if (!patience.lasts(block, missing))
+                return false;
+        }
+        if (Wire::lag == 0)
+            stopwatch::lap(block.args, NUNA_WAITING);
+        return true;
+    }
+
+    NUNA_INLINE Vector operator[](int k) const
+    {
+        return Wire::unpack(packets[k]);
+    }
+
+    NUNA_INLINE void reset() const
+    {
+#pragma unroll
+        for (int k = 0; k < batch; k++)
+            if (wanted[k])
+                Wire::reset(from[k]);
+    }
+};
 
 /* Copies what `count` ranks from order[first] sent in `shot` to their parts of the output. */
 template <class Wire, class Sink>
@@ -246,13 +284,17 @@ NUNA_INLINE void collect(Block &block, Chunk chunk, uint32_t shot, Parts parts, 
 {
     Wire wire(block, chunk, shot);
     for_each_batch(block, chunk, parts, first, count, [&](const Item(&items)[batch]) {
-        Vector data[batch] = {};
-        if (!receive(block, wire, items, data))
+        Inbox<Wire> inbox;
+#pragma unroll
+        for (int k = 0; k < batch; k++)
+            inbox.expect(k, block, wire, items[k].rank, items[k].at, items[k].room != 0);
+        if (!inbox.await(block, wire, {}, [&](int k) { return items[k].rank; }))
             return false;
+        inbox.reset();
 #pragma unroll
         for (int k = 0; k < batch; k++)
             if (items[k].room)
-                sink.put(items[k].offset, items[k].room, data[k]);
+                sink.put(parts.offset_of(items[k], chunk), items[k].room, inbox[k]);
         return true;
     });
 }
@@ -268,22 +310,19 @@ NUNA_INLINE void reduce(Block &block, Chunk chunk, bool echo, Use use)
     for (uint32_t at = threadIdx.x * vector_bytes; at < chunk.bytes; at += block.stride) {
         Vector own =
             Access::load(args.send + chunk.offset + at, chunk.bytes - at, block.user_policy);
-        Vector result;
         auto fetch = [&](uint32_t first, Vector(&vectors)[batch]) {
-            Item items[batch];
-#pragma unroll
-            for (int k = 0; k < batch; k++) {
-                uint32_t rank = first + k;
-                bool wanted = rank < args.nranks && (echo || rank != args.rank);
-                items[k] = {wanted ? rank : args.rank, at, wanted, 0};
-            }
-            Vector theirs[batch] = {};
-            bool received = receive(block, wire, items, theirs);
+            Inbox<Wire> inbox;
+            inbox.expect_ranks(block, wire, first, at, echo);
+            /* `own` is no filler, since the polls would then wait for its load. */
+            if (!inbox.await(block, wire, {}, [&](int k) { return first + k; }))
+                return false;
+            inbox.reset();
 #pragma unroll
             for (int k = 0; k < batch; k++)
-                vectors[k] = items[k].room ? theirs[k] : own;
-            return received;
+                vectors[k] = inbox.wanted[k] ? inbox[k] : own;
+            return true;
         };
+        Vector result{};
         if (!reduce_over_ranks<Reducer>(args, result, fetch))
             return;
         use(at, result);

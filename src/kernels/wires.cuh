@@ -1,4 +1,5 @@
-/* How a vector crosses to a peer's slot, and how the peer learns that it has come. */
+/* How a vector crosses to a peer's slot, and how the peer learns that it has come. Whatever a
+ * wire packs counts as arrived, so a receiver can fill places that it does not poll. */
 #pragma once
 
 #include "kernels/block.cuh"
@@ -32,15 +33,10 @@ struct LlWire {
     {
     }
 
-    NUNA_INLINE static Vector encode(Vector data)
+    NUNA_INLINE void put(Address to, const Packet &packet) const
     {
-        return data;
-    }
-
-    NUNA_INLINE void put(Address to, Vector data) const
-    {
-        ptx::store_atom(to, {join(data.word[0], data.word[1]), flag});
-        ptx::store_atom(to + second_half, {join(data.word[2], data.word[3]), flag});
+        ptx::store_atom(to, packet.first);
+        ptx::store_atom(to + second_half, packet.second);
     }
 
     NUNA_INLINE Packet poll(Address from, Policy policy) const
@@ -53,7 +49,16 @@ struct LlWire {
         return (packet.first.high == flag) & (packet.second.high == flag);
     }
 
-    NUNA_INLINE Vector take(Address, const Packet &packet) const
+    NUNA_INLINE Packet pack(Vector data) const
+    {
+        return {{join(data.word[0], data.word[1]), flag}, {join(data.word[2], data.word[3]), flag}};
+    }
+
+    NUNA_INLINE static void reset(Address)
+    {
+    }
+
+    NUNA_INLINE static Vector unpack(const Packet &packet)
     {
         uint64_t first = packet.first.low, second = packet.second.low;
         return {{static_cast<uint32_t>(first), static_cast<uint32_t>(first >> 32),
@@ -79,16 +84,16 @@ struct SentinelWire {
     {
     }
 
-    NUNA_INLINE static Vector encode(Vector data)
+    NUNA_INLINE static Packet pack(Vector data)
     {
         for (uint32_t &word : data.word)
             word = word == sentinel ? other_nan : word;
         return data;
     }
 
-    NUNA_INLINE void put(Address to, Vector data) const
+    NUNA_INLINE void put(Address to, Packet packet) const
     {
-        ptx::store_strong(to, data);
+        ptx::store_strong(to, packet);
     }
 
     NUNA_INLINE Packet poll(Address from, Policy policy) const
@@ -104,9 +109,13 @@ struct SentinelWire {
 
     /* The reset is ordered before the peer's next store here by finish_step, or by the end of this
      * kernel and the next call's header. */
-    NUNA_INLINE Vector take(Address from, const Packet &packet) const
+    NUNA_INLINE static void reset(Address slot)
     {
-        ptx::store_strong(from, {{sentinel, sentinel, sentinel, sentinel}});
+        ptx::store_strong(slot, {{sentinel, sentinel, sentinel, sentinel}});
+    }
+
+    NUNA_INLINE static Vector unpack(Packet packet)
+    {
         return packet;
     }
 };
@@ -126,14 +135,14 @@ struct BulkWire {
     {
     }
 
-    NUNA_INLINE static Vector encode(Vector data)
+    NUNA_INLINE static Packet pack(Vector data)
     {
         return data;
     }
 
-    NUNA_INLINE void put(Address to, Vector data) const
+    NUNA_INLINE void put(Address to, Packet packet) const
     {
-        ptx::store(to, data);
+        ptx::store(to, packet);
     }
 
     NUNA_INLINE Packet poll(Address from, Policy policy) const
@@ -146,7 +155,11 @@ struct BulkWire {
         return true;
     }
 
-    NUNA_INLINE Vector take(Address, const Packet &packet) const
+    NUNA_INLINE static void reset(Address)
+    {
+    }
+
+    NUNA_INLINE static Vector unpack(Packet packet)
     {
         return packet;
     }

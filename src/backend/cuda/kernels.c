@@ -6,17 +6,19 @@
 
 extern const unsigned char nuna_one_shot_kernels[], nuna_two_shot_kernels[],
     nuna_in_switch_kernels[], nuna_move_kernels[], nuna_fused_kernels[], nuna_direct_kernels[],
-    nuna_check_kernels[];
+    nuna_lean_kernels[], nuna_check_kernels[];
 
-enum module { ONE_SHOT, TWO_SHOT, IN_SWITCH, MOVE, FUSED, DIRECT, CHECK, MODULES };
+enum module { ONE_SHOT, TWO_SHOT, IN_SWITCH, MOVE, FUSED, DIRECT, LEAN, CHECK, MODULES };
 
 static const unsigned char *const images[MODULES] = {
     nuna_one_shot_kernels, nuna_two_shot_kernels, nuna_in_switch_kernels, nuna_move_kernels,
-    nuna_fused_kernels,    nuna_direct_kernels,   nuna_check_kernels};
+    nuna_fused_kernels,    nuna_direct_kernels,   nuna_lean_kernels,      nuna_check_kernels};
 
 /* Name endings, by variant. */
 static const char *const reducing[NUNA_VARIANTS] = {"any", "any", "fp16", "bf16", "fp32"};
 static const char *const halves[NUNA_VARIANTS] = {"any", "any", "fp16", "bf16", "any"};
+static const char *const sums[NUNA_VARIANTS] = {NULL, NULL, "fp16", "bf16", "fp32"};
+static const char *const aligned[NUNA_VARIANTS] = {NULL, "aligned"};
 static const char *const untyped[NUNA_VARIANTS] = {"any", "aligned", "aligned", "aligned",
                                                    "aligned"};
 
@@ -27,6 +29,9 @@ static const struct entry {
     const char *name;
     const char *const *variants;
 } entries[] = {
+    {NUNA_FAMILY_LEAN_REDUCE, NUNA_WIRE_LL, LEAN, "lean_reduce_ll", sums},
+    {NUNA_FAMILY_LEAN_REDUCE, NUNA_WIRE_SENTINEL, LEAN, "lean_reduce_sentinel", sums},
+    {NUNA_FAMILY_LEAN_GATHER, NUNA_WIRE_LL, LEAN, "lean_gather_ll", aligned},
     {NUNA_FAMILY_ONE_SHOT, NUNA_WIRE_LL, ONE_SHOT, "one_shot_ll", reducing},
     {NUNA_FAMILY_ONE_SHOT, NUNA_WIRE_SENTINEL, ONE_SHOT, "one_shot_sentinel", reducing},
     {NUNA_FAMILY_ONE_SHOT, NUNA_WIRE_BULK, ONE_SHOT, "one_shot_bulk", reducing},
@@ -65,6 +70,8 @@ static nunacoll_result_t load(struct loaded *loaded)
         const struct entry *entry = &entries[i];
         CUfunction *functions = loaded->kernels.collective[entry->family][entry->wire];
         for (int variant = 0; variant < NUNA_VARIANTS; variant++) {
+            if (!entry->variants[variant])
+                continue;
             char name[64];
             snprintf(name, sizeof name, "nuna_%s_%s", entry->name, entry->variants[variant]);
             NUNA_TRY_CU(ModuleGetFunction, &functions[variant], loaded->modules[entry->module],

@@ -7,6 +7,8 @@
 #include "base/plan.h"
 
 enum nuna_family {
+    NUNA_FAMILY_LEAN_REDUCE,
+    NUNA_FAMILY_LEAN_GATHER,
     NUNA_FAMILY_ONE_SHOT,
     NUNA_FAMILY_TWO_SHOT,
     NUNA_FAMILY_IN_SWITCH,
@@ -31,7 +33,8 @@ enum nuna_variant {
 enum { NUNA_WIRES = NUNA_WIRE_BULK + 1 };
 
 struct nuna_kernels {
-    /* A variant that a family lacks holds the nearest that serves. Direct kernels are under BULK.
+    /* A variant that a family lacks holds the nearest that serves, or NULL in a lean family. Direct
+     * kernels are under BULK.
      */
     CUfunction collective[NUNA_FAMILIES][NUNA_WIRES][NUNA_VARIANTS];
     CUfunction write_pattern;

@@ -117,6 +117,39 @@ static enum nuna_variant variant_of(const struct nuna_call *call, bool aligned)
     return call->type == NUNACOLL_FLOAT16 ? NUNA_VARIANT_FP16 : NUNA_VARIANT_BF16;
 }
 
+/* Whether each thread has one vector at most, which takes one step and one batch of polls. */
+static bool is_lean(const struct nuna_kernel_args *args, const struct nuna_plan *plan,
+                    nunacoll_collective_t collective)
+{
+    return (collective == NUNACOLL_ALL_REDUCE || collective == NUNACOLL_ALL_GATHER) &&
+           plan->pattern == NUNA_ONE_SHOT && args->nranks <= NUNA_BATCH_RANKS &&
+           args->slice_bytes <= args->chunk_bytes &&
+           args->slice_bytes <= NUNA_ROLE_THREADS * VECTOR_BYTES;
+}
+
+static CUfunction choose_kernel(const struct nuna_cuda_rank *rank, const struct nuna_plan *plan,
+                                const struct nuna_call *call, bool aligned)
+{
+    const struct nuna_kernels *kernels = rank->kernels;
+    enum nuna_wire wire =
+        uses_slots(plan) ? rank->schedule->layouts[plan->layout].wire : NUNA_WIRE_BULK;
+    enum nuna_variant variant = variant_of(call, aligned);
+    CUfunction lean = NULL;
+    if (is_lean(&rank->args, plan, call->collective)) {
+        bool reduces = call->collective == NUNACOLL_ALL_REDUCE;
+        lean = kernels->collective[reduces ? NUNA_FAMILY_LEAN_REDUCE : NUNA_FAMILY_LEAN_GATHER]
+                                  [wire][variant];
+    }
+    return lean ? lean : kernels->collective[family_of(plan, call->collective)][wire][variant];
+}
+
+static unsigned threads_of(const struct nuna_plan *plan, const struct nuna_call *call)
+{
+    if (plan->pattern == NUNA_DIRECT)
+        return NUNA_DIRECT_THREADS;
+    return call->hidden ? NUNA_FUSED_THREADS : NUNA_ROLE_THREADS;
+}
+
 /* The driver has queued nothing, so the communicator stays usable. */
 __attribute__((cold)) static nunacoll_result_t
 refuse_stream(const struct nuna_cuda_rank *rank, CUstream stream, CUresult result, const char *name)
@@ -156,15 +189,11 @@ nunacoll_result_t nuna_cuda_enqueue(struct nuna_cuda_rank *rank, const struct nu
         fill_span(windows.send, call->send_span, args->nranks);
         fill_span(windows.recv, call->recv_span, args->nranks);
     }
-    enum nuna_wire wire =
-        uses_slots(plan) ? rank->schedule->layouts[plan->layout].wire : NUNA_WIRE_BULK;
-    CUfunction kernel =
-        rank->kernels
-            ->collective[family_of(plan, call->collective)][wire][variant_of(call, aligned)];
+    CUfunction kernel = choose_kernel(rank, plan, call, aligned);
     CUlaunchConfig config = {.gridDimX = plan->claim.block_count,
                              .gridDimY = 1,
                              .gridDimZ = 1,
-                             .blockDimX = call->hidden ? NUNA_FUSED_THREADS : NUNA_ROLE_THREADS,
+                             .blockDimX = threads_of(plan, call),
                              .blockDimY = 1,
                              .blockDimZ = 1,
                              .hStream = call->stream,
