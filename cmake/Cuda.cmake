@@ -50,7 +50,8 @@ function(nunacoll_embed_kernels target symbol source)
     list(APPEND flags --Werror=all-warnings)
   endif()
   add_custom_command(OUTPUT ${fatbin}
-    COMMAND ${NUNACOLL_NVCC} --fatbin ${flags} -MD -MF ${fatbin}.d -o ${fatbin} ${source}
+    COMMAND ${CMAKE_CUDA_COMPILER_LAUNCHER} ${NUNACOLL_NVCC} --fatbin ${flags}
+            -MD -MF ${fatbin}.d -o ${fatbin} ${source}
     DEPENDS ${source} DEPFILE ${fatbin}.d COMMENT "Compiling kernels ${symbol}" VERBATIM)
   configure_file(${PROJECT_SOURCE_DIR}/cmake/embed.c.in ${fatbin}.c @ONLY)
   set_source_files_properties(${fatbin}.c PROPERTIES OBJECT_DEPENDS ${fatbin})
