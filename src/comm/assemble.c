@@ -147,8 +147,9 @@ static nunacoll_result_t run_pipeline(struct nunacoll_comm *comm, struct survey 
 nunacoll_result_t nuna_comm_assemble(struct nunacoll_comm *comm)
 {
     struct survey survey;
-    nunacoll_result_t status = agree(comm, allocate_survey(&survey, comm->nranks));
-    if (status == NUNACOLL_SUCCESS)
+    nunacoll_result_t allocated = allocate_survey(&survey, comm->nranks);
+    nunacoll_result_t status = agree(comm, allocated);
+    if (allocated == NUNACOLL_SUCCESS && status == NUNACOLL_SUCCESS)
         status = run_pipeline(comm, &survey);
     free(survey.settings);
     free(survey.devices);

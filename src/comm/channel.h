@@ -9,10 +9,17 @@
 /* Rank 0 knows who is missing, so the others outwait it by this much. */
 enum { NUNA_VERDICT_SECONDS = 2 };
 
+/* For ranks that know of each other before they join: fails if one will never come. */
+struct nuna_lookout {
+    nunacoll_result_t (*check)(const void *context); /* or NULL */
+    const void *context;
+};
+
 struct nuna_channel {
     struct nuna_exchange exchange;
     double timeout_seconds;
-    nunacoll_result_t broken; /* once an exchange has failed half-way, all later ones do */
+    struct nuna_lookout lookout; /* used only while joining */
+    nunacoll_result_t broken;    /* once an exchange has failed half-way, all later ones do */
     char reason[NUNA_MESSAGE_BYTES];
     int sockets[NUNACOLL_MAX_RANKS]; /* by peer, or -1 */
 };

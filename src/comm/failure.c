@@ -14,7 +14,7 @@ static nunacoll_result_t end(struct nunacoll_comm *comm, nunacoll_result_t statu
     if (comm->failure == NUNACOLL_SUCCESS) {
         snprintf(comm->failure_message, NUNA_MESSAGE_BYTES, "%s", nuna_last_message());
         comm->failure = status;
-        struct nuna_absence absence = {comm->rank, why, status, comm->failure_message};
+        struct nuna_absence absence = {comm->rank, why, 0, status, comm->failure_message};
         if (comm->roster)
             nuna_roster_post_failure(comm->roster, &absence);
         comm->backend->stop(comm->state, NUNA_STOP_NOW);

@@ -18,6 +18,7 @@ static nunacoll_result_t decide(struct nuna_intent *intent, const nunacoll_confi
 
 void nuna_intent_make(struct nuna_intent *intent, const nunacoll_config_t *config)
 {
+    intent->lookout = (struct nuna_lookout){0};
     intent->status = decide(intent, config);
     snprintf(intent->message, sizeof intent->message, "%s", nuna_last_message());
 }
@@ -70,10 +71,11 @@ static nunacoll_result_t decline(int nranks, int rank, const struct nuna_id *id,
 nunacoll_result_t nuna_comm_join(nunacoll_comm_t *comm, int nranks, int rank,
                                  const struct nuna_id *id, const struct nuna_intent *intent)
 {
-    struct nunacoll_comm *made;
+    struct nunacoll_comm *made = NULL;
     nunacoll_result_t status = create(intent, rank, nranks, &made);
-    if (status != NUNACOLL_SUCCESS)
+    if (!made)
         return decline(nranks, rank, id, status);
+    made->channel.lookout = intent->lookout;
     status = nuna_channel_join(&made->channel, id);
     if (status == NUNACOLL_SUCCESS)
         status = nuna_exchange_agree(made->exchange, NUNACOLL_SUCCESS);
@@ -205,9 +207,9 @@ nunacoll_result_t nuna_comm_join_over(nunacoll_comm_t *comm, const struct nuna_o
                                       const struct nuna_intent *intent)
 {
     const struct nuna_exchange *exchange = &origin->exchange;
-    struct nunacoll_comm *made;
+    struct nunacoll_comm *made = NULL;
     nunacoll_result_t status = create(intent, exchange->rank, exchange->nranks, &made);
-    if (status != NUNACOLL_SUCCESS) {
+    if (!made) {
         status = nuna_exchange_agree(exchange, status);
         if (origin->release)
             origin->release(exchange->context);

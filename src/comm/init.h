@@ -10,6 +10,7 @@
 struct nuna_intent {
     struct nuna_settings settings;
     const struct nuna_backend *backend;
+    struct nuna_lookout lookout;
     nunacoll_result_t status;
     char message[NUNA_MESSAGE_BYTES];
 };

@@ -13,6 +13,7 @@
 
 enum {
     LOBBY_SEATS = 96,
+    LOOKOUT_MILLISECONDS = 100,
     FIRST_RETRY_MICROSECONDS = 100,
     LAST_RETRY_MICROSECONDS = 20000,
     SOCKET_FLAGS = SOCK_CLOEXEC | SOCK_NONBLOCK,
@@ -32,6 +33,12 @@ nunacoll_result_t nuna_check_version(int of_rank_0, int of_peer, int peer)
     return nuna_fail(NUNACOLL_INVALID_USAGE, "rank %d runs nunacoll %d.%d.%d, but rank 0 %d.%d.%d",
                      peer, of_peer / 10000, of_peer / 100 % 100, of_peer % 100, of_rank_0 / 10000,
                      of_rank_0 / 100 % 100, of_rank_0 % 100);
+}
+
+static nunacoll_result_t look_out(const struct nuna_channel *channel)
+{
+    const struct nuna_lookout *lookout = &channel->lookout;
+    return lookout->check ? lookout->check(lookout->context) : NUNACOLL_SUCCESS;
 }
 
 /* ---- Rank 0 ---- */
@@ -167,7 +174,10 @@ static nunacoll_result_t serve_once(struct lobby *lobby)
         waits[rank] = (struct pollfd){channel->sockets[rank], POLLRDHUP, 0};
     for (int i = 0; i < lobby->caller_count; i++)
         waits[nranks + i] = (struct pollfd){lobby->callers[i].fd, POLLIN, 0};
-    if (poll(waits, nranks + lobby->caller_count, nuna_milliseconds_until(lobby->deadline)) < 0)
+    int milliseconds = nuna_milliseconds_until(lobby->deadline);
+    if (milliseconds > LOOKOUT_MILLISECONDS)
+        milliseconds = LOOKOUT_MILLISECONDS;
+    if (poll(waits, nranks + lobby->caller_count, milliseconds) < 0)
         return errno == EINTR ? NUNACOLL_SUCCESS : nuna_fail_errno("rank 0 cannot wait for ranks");
     for (int rank = 1; rank < nranks; rank++)
         if (waits[rank].revents)
@@ -193,8 +203,10 @@ static nunacoll_result_t serve(struct lobby *lobby)
 {
     if (listen(lobby->listener, SOMAXCONN) != 0)
         return nuna_fail_errno("rank 0 cannot listen");
-    while (lobby->arrived < lobby->expected && nuna_now() < lobby->deadline)
+    while (lobby->arrived < lobby->expected && nuna_now() < lobby->deadline) {
+        NUNA_TRY(look_out(lobby->channel));
         NUNA_TRY(serve_once(lobby));
+    }
     if (lobby->channel->broken)
         return nuna_fail(lobby->channel->broken, "%s", lobby->channel->reason);
     return lobby->arrived < lobby->expected ? fail_missing(lobby->channel) : NUNACOLL_SUCCESS;
@@ -264,6 +276,7 @@ static nunacoll_result_t call_rank_0(struct nuna_channel *channel, const struct 
         NUNA_TRY(knock(channel, id, &hub));
         if (hub.fd >= 0)
             break;
+        NUNA_TRY(look_out(channel));
         if (nuna_now() > deadline)
             return nuna_fail(NUNACOLL_TIMEOUT, "rank 0 of %d did not join within NUNACOLL_TIMEOUT",
                              channel->exchange.nranks);

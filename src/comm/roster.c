@@ -114,30 +114,35 @@ static void check_pulse(struct nuna_roster *roster, int rank)
     pthread_mutex_unlock(&seat->alive);
 }
 
+bool nuna_roster_is_absent(struct nuna_roster *roster, int peer, struct nuna_absence *absence)
+{
+    check_pulse(roster, peer);
+    const struct seat *seat = &roster->seats[peer];
+    unsigned state = atomic_load(&seat->state);
+    if (state <= NUNA_PRESENT)
+        return false;
+    *absence = (struct nuna_absence){peer, state & PRESENCE_MASK, state >> ORDER_SHIFT,
+                                     seat->status, seat->message};
+    return true;
+}
+
 /* Of the ranks that failed or died, the first to go is the cause. Ranks that only left or gave up
  * are blamed when there is none. */
-static bool is_likelier_cause(unsigned state, unsigned other)
+static bool is_likelier_cause(const struct nuna_absence *a, const struct nuna_absence *b)
 {
-    unsigned why = state & PRESENCE_MASK;
-    unsigned other_why = other & PRESENCE_MASK;
-    bool alike = why == other_why || (why >= NUNA_FAILED && other_why >= NUNA_FAILED);
-    return alike ? state < other : why > other_why;
+    bool alike = a->why == b->why || (a->why >= NUNA_FAILED && b->why >= NUNA_FAILED);
+    return alike ? a->order < b->order : a->why > b->why;
 }
 
 bool nuna_roster_find_absence(struct nuna_roster *roster, int rank, int nranks,
                               struct nuna_absence *absence)
 {
-    unsigned cause = NUNA_PRESENT;
+    *absence = (struct nuna_absence){.why = NUNA_PRESENT};
     for (int peer = 0; peer < nranks; peer++) {
-        if (peer == rank)
-            continue;
-        check_pulse(roster, peer);
-        const struct seat *seat = &roster->seats[peer];
-        unsigned state = atomic_load(&seat->state);
-        if (!is_likelier_cause(state, cause))
-            continue;
-        cause = state;
-        *absence = (struct nuna_absence){peer, state & PRESENCE_MASK, seat->status, seat->message};
+        struct nuna_absence found;
+        if (peer != rank && nuna_roster_is_absent(roster, peer, &found) &&
+            is_likelier_cause(&found, absence))
+            *absence = found;
     }
-    return cause != NUNA_PRESENT;
+    return absence->why != NUNA_PRESENT;
 }

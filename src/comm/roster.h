@@ -22,6 +22,7 @@ enum nuna_presence {
 struct nuna_absence {
     int rank;
     enum nuna_presence why;
+    unsigned order;           /* lower for a rank that went earlier */
     nunacoll_result_t status; /* these two if it failed or gave up */
     const char *message;
 };
@@ -39,6 +40,9 @@ void nuna_roster_leave(struct nuna_roster *roster, int rank);
 
 /* At most once, from any thread. */
 void nuna_roster_post_failure(struct nuna_roster *roster, const struct nuna_absence *failure);
+
+/* Looks whether one peer has died, or is absent otherwise. */
+bool nuna_roster_is_absent(struct nuna_roster *roster, int peer, struct nuna_absence *absence);
 
 /* Looks for dead peers of `rank`. If any peer is absent, gives the likeliest first cause. */
 bool nuna_roster_find_absence(struct nuna_roster *roster, int rank, int nranks,

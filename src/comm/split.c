@@ -1,6 +1,7 @@
 /* A child is a communicator of its own, which may outlive its parent. */
 #include <string.h>
 
+#include "comm/explain.h"
 #include "comm/group.h"
 #include "comm/init.h"
 #include "comm/meeting.h"
@@ -17,9 +18,32 @@ static bool comes_before(const struct nuna_proposal *all, int a, int b)
     return all[a].key != all[b].key ? all[a].key < all[b].key : a < b;
 }
 
+struct siblings {
+    struct nunacoll_comm *parent;
+    const struct nuna_proposal *all;
+};
+
+/* Ranks of other colours may be done with the parent already. */
+static nunacoll_result_t check_siblings(const void *context)
+{
+    const struct siblings *siblings = context;
+    struct nunacoll_comm *parent = siblings->parent;
+    NUNA_TRY(nuna_comm_check(parent));
+    for (int peer = 0; peer < parent->nranks && parent->roster; peer++) {
+        struct nuna_absence absence, cause;
+        if (peer == parent->rank ||
+            siblings->all[peer].color != siblings->all[parent->rank].color ||
+            !nuna_roster_is_absent(parent->roster, peer, &absence))
+            continue;
+        nuna_roster_find_absence(parent->roster, parent->rank, parent->nranks, &cause);
+        return nuna_explain_absence(cause.why >= NUNA_FAILED ? &cause : &absence, "in a split");
+    }
+    return NUNACOLL_SUCCESS;
+}
+
 static nunacoll_result_t run_split(struct nuna_step *step)
 {
-    const struct split *split = (struct split *)step;
+    struct split *split = (struct split *)step;
     struct nunacoll_comm *parent = step->comm;
     struct nuna_proposal all[NUNACOLL_MAX_RANKS];
     NUNA_TRY(nuna_comm_meet(parent, &split->proposal, all));
@@ -40,6 +64,7 @@ static nunacoll_result_t run_split(struct nuna_step *step)
         rank += comes_before(all, peer, parent->rank);
         leader = comes_before(all, peer, leader) ? peer : leader;
     }
+    split->intent.lookout = (struct nuna_lookout){check_siblings, &(struct siblings){parent, all}};
     return nuna_comm_join(split->child, nranks, rank, &all[leader].id, &split->intent);
 }
 

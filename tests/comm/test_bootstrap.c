@@ -62,7 +62,7 @@ static void say_and_expect_silence(struct rig_rank *rank, const void *bytes, siz
 static void pester_then_join(struct rig_rank *rank)
 {
     enum { IDLERS = 200 }; /* more than rank 0 has seats for */
-    int idlers[IDLERS];
+    int idlers[IDLERS] = {0};
     if (rank->rank == 1) {
         static char noise[1 << 16];
         for (size_t i = 0; i < sizeof noise; i++)

@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/fault.h"
+#include "comm/meeting.h"
 #include "tests/comm/crew.h"
 #include "tests/support/harness.h"
 
@@ -111,9 +112,27 @@ static void split_without_rank_2(struct rig_rank *rank)
     recover(rank, NUNACOLL_REMOTE_ERROR, rank->rank, 2);
 }
 
+/* The victim takes part in choosing the child's ranks, and dies before it joins them. */
+static void split_half_way(struct rig_rank *rank)
+{
+    int victim = *(const int *)rank->context;
+    if (rank->rank == victim) {
+        struct nuna_proposal mine = {.purpose = NUNA_TO_SPLIT}, all[NUNACOLL_MAX_RANKS];
+        RIG_OK(rank, nuna_id_make(&mine.id));
+        RIG_OK(rank, nuna_comm_meet(rank->comm, &mine, all));
+        raise(SIGKILL);
+    }
+    nunacoll_comm_t child;
+    CREW_FAILS(rank, nunacoll_comm_split(rank->comm, 0, 0, &child, NULL), NUNACOLL_REMOTE_ERROR,
+               victim ? "rank 2 died" : "rank 0 died");
+}
+
 static void a_death_ends_a_split(void **state)
 {
     (void)state;
+    for (int victim = 0; victim < 3; victim += 2)
+        crew_run(&(struct crew){.nranks = 3, .doomed = 1u << victim, .context = &victim},
+                 split_half_way);
     crew_run(&(struct crew){.nranks = 3, .doomed = 1 << 2}, split_without_rank_2);
 }
 
@@ -167,7 +186,7 @@ static void *resume_rank_1_later(void *unused)
 
 static void pause_rank_1(struct rig_rank *rank)
 {
-    pthread_t waker;
+    pthread_t waker = 0;
     crew_meet(rank);
     if (rank->rank == 0) {
         kill(crew_pid(1), SIGSTOP);
