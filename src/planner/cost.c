@@ -187,6 +187,7 @@ static double time_direct(const struct nuna_study *study, const struct nuna_job 
 {
     const struct nuna_walk *walk = setting.walk;
     double ranks = study->nranks;
+    setting.pass_bytes = 16.0 * NUNA_DIRECT_THREADS;
     bool twice = job->collective == NUNACOLL_ALL_REDUCE;
     bool pulls = reduces(job->collective);
     double piece = twice ? slice / ranks : slice;
