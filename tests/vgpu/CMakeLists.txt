@@ -48,4 +48,5 @@ add_executable(vgpu-run run.c)
 target_link_libraries(vgpu-run PRIVATE vgpu_common)
 add_dependencies(vgpu-run vgpu vgpu_nvml)
 
+add_subdirectory(checks)
 add_subdirectory(soak)

@@ -10,9 +10,8 @@ static void describe_memory(uint64_t address, char *text, size_t size)
 {
     const struct vgpu_mapping *mapping = vgpu_space_find(address);
     if (mapping && mapping->memory)
-        snprintf(text, size, "byte %lu of %lu on GPU %d",
-                 address - mapping->address + mapping->offset, mapping->memory->header->bytes,
-                 mapping->memory->header->gpu);
+        snprintf(text, size, "byte %lu of %lu on GPU %d", address - mapping->address,
+                 mapping->bytes, mapping->memory->header->gpu);
     else
         snprintf(text, size, mapping ? "host memory" : "shared memory");
 }

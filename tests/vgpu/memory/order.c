@@ -36,30 +36,33 @@ static uint64_t now;
 
 /* Numbers the host's pages in order of first use. Their addresses differ from run to run. */
 enum { HOST_PAGE = 4096, PAGE_SLOTS = 1 << 16 };
-static struct page_number {
+static struct page_key {
     uintptr_t page;
-    uint32_t number;
-} * page_numbers;
+    uint64_t key;
+} * page_keys, last_page;
 static uint32_t pages_numbered;
 
 static uint64_t line_key(const uint8_t *at)
 {
     uintptr_t page = (uintptr_t)at / HOST_PAGE;
-    size_t slot = vgpu_hash(page, 0) % PAGE_SLOTS;
-    while (page_numbers[slot].page && page_numbers[slot].page != page)
-        slot = (slot + 1) % PAGE_SLOTS;
-    if (!page_numbers[slot].page)
-        page_numbers[slot] = (struct page_number){page, pages_numbered++};
-    return vgpu_hash(page_numbers[slot].number, 0) + (uintptr_t)at % HOST_PAGE / LINE;
+    if (page != last_page.page) {
+        size_t slot = vgpu_hash(page, 0) % PAGE_SLOTS;
+        while (page_keys[slot].page && page_keys[slot].page != page)
+            slot = (slot + 1) % PAGE_SLOTS;
+        if (!page_keys[slot].page)
+            page_keys[slot] = (struct page_key){page, vgpu_hash(pages_numbered++, 0)};
+        last_page = page_keys[slot];
+    }
+    return last_page.key + (uintptr_t)at % HOST_PAGE / LINE;
 }
 
-static void make_room(struct buffer *buffer)
+static inline void make_room(struct buffer *buffer)
 {
     if (pages_numbered > PAGE_SLOTS / 2)
         vgpu_order_reset();
     if (!past) {
         past = vgpu_zeroed(PAST_LINES * sizeof *past);
-        page_numbers = vgpu_zeroed(PAGE_SLOTS * sizeof *page_numbers);
+        page_keys = vgpu_zeroed(PAGE_SLOTS * sizeof *page_keys);
     }
     if (!buffer->lines)
         buffer->lines = vgpu_zeroed(BUFFER_LINES * sizeof *buffer->lines);
@@ -132,6 +135,17 @@ static void overlay(uint8_t *line, const uint8_t *value, unsigned mask)
 {
     for (; mask; mask &= mask - 1)
         line[__builtin_ctz(mask)] = value[__builtin_ctz(mask)];
+}
+
+bool vgpu_order_may_differ(const struct vgpu_view *view, const uint8_t *at)
+{
+    make_room(&buffers[view->gpu]);
+    at -= (uintptr_t)at % LINE;
+    uint64_t key = line_key(at);
+    const struct past_line *old = &past[key % PAST_LINES];
+    const struct waiting_line *line = &buffers[view->gpu].lines[key % BUFFER_LINES];
+    return (old->at == at && (old->first_seen > now || may_read(view, old))) ||
+           (line->at == at && line->bytes);
 }
 
 bool vgpu_order_load(const struct vgpu_view *view, const uint8_t *at, uint8_t *value,
@@ -229,6 +243,7 @@ void vgpu_order_reset(void)
     for (int gpu = 0; gpu < VGPU_MAX_GPUS; gpu++)
         vgpu_order_deliver_all(gpu);
     memset(past, 0, PAST_LINES * sizeof *past);
-    memset(page_numbers, 0, PAGE_SLOTS * sizeof *page_numbers);
+    memset(page_keys, 0, PAGE_SLOTS * sizeof *page_keys);
     pages_numbered = 0;
+    last_page.page = 0;
 }

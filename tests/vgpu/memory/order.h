@@ -25,6 +25,9 @@ struct vgpu_view {
 void vgpu_order_store(const struct vgpu_view *view, uint8_t *at, const uint8_t *value,
                       unsigned bytes, unsigned piece);
 
+/* If not, a load from that line is an ordinary one. */
+bool vgpu_order_may_differ(const struct vgpu_view *view, const uint8_t *at);
+
 /* Returns whether the value is stale. A weak load that is stale stays so; a strong one recovers. */
 bool vgpu_order_load(const struct vgpu_view *view, const uint8_t *at, uint8_t *value,
                      unsigned bytes, unsigned piece, bool strong);

@@ -9,7 +9,7 @@
 enum { SPACE_SHIFT = 56 };
 
 enum order { WEAK, RELAXED, ACQUIRE, RELEASE, ACQUIRE_RELEASE };
-enum { MULTIMEM = 512 }; /* an instruction's flag */
+enum { MULTIMEM = 512, ATOMIC = 2048 }; /* an instruction's flags */
 
 /* The lanes of one instruction whose addresses lie in one stretch of host memory. */
 struct span {

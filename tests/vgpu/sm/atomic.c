@@ -80,7 +80,8 @@ static bool select_atomic(struct ptx_statement *statement, int variant)
         return false;
     take(statement, "noftz");
     in->order = MAX(in->order, RELAXED);
-    in->flags = (variant & MULTIMEM) | (in->type == F32 && in->space != SPACE_SHARED ? FLUSH : 0);
+    in->flags =
+        ATOMIC | (variant & MULTIMEM) | (in->type == F32 && in->space != SPACE_SHARED ? FLUSH : 0);
     return type_bits(in->type) >= 16 &&
            use(statement, atomic, variant == RETURNS_OLD ? in->elements : 0,
                1 + in->elements + (in->operation == OP_CAS));

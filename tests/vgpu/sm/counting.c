@@ -109,7 +109,8 @@ static uint16_t count_lane(struct warp *warp, const struct instruction *in, cons
 
     uint16_t *word = note_for(vgpu_hash((uintptr_t)host_of(span, lane) / WORD, 0));
     uint16_t arrival = MAX(warp->issued.hops + remote, reads ? *word : 0);
-    if (writes)
+    /* A local atomic is bookkeeping, which a later one does not wait for. */
+    if (writes && (remote || !(in->flags & ATOMIC)))
         *word = arrival;
     return arrival + (remote && reads);
 }

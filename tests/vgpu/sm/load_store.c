@@ -35,19 +35,22 @@ static inline void scatter(const uint64_t *row, struct span span, unsigned offse
         memcpy(host_of(&span, lane) + offset, &row[lane], bytes);
 }
 
+/* Corrects the lanes that may see something other than what memory holds. */
 static void load_weakly_ordered(struct warp *warp, const struct instruction *in,
                                 const struct span *span)
 {
     unsigned width = span->bytes / rows_of(in);
     bool stale = false;
     FOR_LANES(lane, span->lanes) {
+        if (span->bytes <= 16 && !vgpu_order_may_differ(&warp->block->view, host_of(span, lane)))
+            continue;
         uint8_t value[32];
         for (unsigned at = 0; at < span->bytes; at += 16)
             stale |=
                 vgpu_order_load(&warp->block->view, host_of(span, lane) + at, value + at,
                                 MIN(span->bytes, 16), type_bits(in->type) / 8, in->order != WEAK);
         for (int i = 0; i < in->outputs; i++)
-            output(warp, in, i)[lane] = read_bytes(value + i * width, width);
+            output(warp, in, i)[lane] = WITH_WIDTH(width, read_bytes, value + i * width);
     }
     if (stale && in->order != WEAK)
         polling_note_progress(warp);
@@ -74,9 +77,7 @@ static void load_span(struct warp *warp, const struct instruction *in, const str
     (void)context;
     unsigned width = span->bytes / in->outputs;
     bool weakly_ordered = vgpu_config.weak_memory && span->global;
-    if (weakly_ordered) {
-        load_weakly_ordered(warp, in, span);
-    } else if (span->bytes == 16 && width == 8) {
+    if (span->bytes == 16 && width == 8) {
         uint64_t *restrict low = output(warp, in, 0), *restrict high = output(warp, in, 1);
         const struct span own = *span;
         FOR_LANES(lane, own.lanes) {
@@ -89,6 +90,8 @@ static void load_span(struct warp *warp, const struct instruction *in, const str
         for (int i = 0; i < in->outputs; i++)
             WITH_WIDTH(width, gather, output(warp, in, i), span, i * width);
     }
+    if (weakly_ordered)
+        load_weakly_ordered(warp, in, span);
     for (int i = 0; is_signed(in->type) && i < in->outputs; i++)
         FOR_LANES(lane, span->lanes)
             output(warp, in, i)[lane] = extend(output(warp, in, i)[lane], in->type);
@@ -127,9 +130,9 @@ static void store_lane(struct warp *warp, const struct instruction *in, const st
                        unsigned lane)
 {
     unsigned width = span->bytes / rows_of(in), step = MIN(span->bytes, 16);
-    _Alignas(16) uint8_t value[32] = {0};
+    _Alignas(16) uint8_t value[32 + sizeof(uint64_t)] = {0};
     for (unsigned i = 0; i < rows_of(in); i++)
-        memcpy(value + i * width, &input(warp, in, 1 + (int)i)[lane], width);
+        memcpy(value + i * width, &input(warp, in, 1 + (int)i)[lane], sizeof(uint64_t));
     value[0] ^= joins(&vgpu_config.corrupt_writes, warp, span);
     for (unsigned at = 0; at < span->bytes; at += step) {
         if (vgpu_config.weak_memory)

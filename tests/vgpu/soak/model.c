@@ -80,7 +80,10 @@ static void run_step(const struct script *script, const struct step *step, arena
 {
     static arena inputs[MOST_RANKS], sums;
     size_t bytes = step_bytes(script, step);
-    memcpy(inputs, arenas, script->nranks * sizeof(arena));
+    bool has_parts = step->kind >= NUNACOLL_ALL_GATHER && step->kind <= NUNACOLL_ALL_TO_ALL;
+    for (int rank = 0; rank < script->nranks; rank++)
+        memcpy(inputs[rank] + step->send, arenas[rank] + step->send,
+               bytes * (has_parts ? script->nranks : 1));
     if (step->kind == NUNACOLL_ALL_REDUCE || step->kind == NUNACOLL_ALL_REDUCE_RMSNORM)
         reduce(script, step, inputs, step->send, sums);
     for (int rank = 0; rank < script->nranks; rank++) {
