@@ -4,11 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "comm/explain.h"
 #include "comm/join.h"
 #include "comm/ranks.h"
 
 #define TEND_SECONDS 0.05
+#define BETWEEN_STEPS "between the steps of a call"
 
 /* ---- Failures ---- */
 
@@ -38,15 +40,36 @@ static nunacoll_result_t name_domain(const struct nuna_domains *domains, int ran
     return nuna_fail(status, "in the domain of %s, counted from 0: %s", words, nuna_last_message());
 }
 
+static bool find_absent_neighbour(const struct nuna_hierarchy *hierarchy,
+                                  struct nuna_absence *absence)
+{
+    struct nunacoll_comm *domain = hierarchy->domain;
+    return domain->roster &&
+           nuna_roster_find_absence(domain->roster, domain->rank, domain->nranks, absence);
+}
+
 /* A neighbour that failed between two of the domain's steps may have passed on bad data in the
  * second, which the domain's own protocol cannot see. */
-static nunacoll_result_t check_neighbours(struct nunacoll_comm *domain)
+static nunacoll_result_t check_neighbours(const struct nuna_hierarchy *hierarchy)
 {
     struct nuna_absence absence;
-    if (domain->roster &&
-        nuna_roster_find_absence(domain->roster, domain->rank, domain->nranks, &absence) &&
+    if (find_absent_neighbour(hierarchy, &absence) &&
         (absence.why == NUNA_FAILED || absence.why == NUNA_GAVE_UP))
-        return nuna_explain_absence(&absence, "between the steps of a call");
+        return nuna_explain_absence(&absence, BETWEEN_STEPS);
+    return NUNACOLL_SUCCESS;
+}
+
+/* Nor does that protocol see a death while this rank waits for another domain. The dead rank may
+ * have finished its part, so this one has some time to finish too. */
+static nunacoll_result_t check_for_death(const struct nuna_hierarchy *hierarchy,
+                                         double *all_alive_at)
+{
+    struct nuna_absence absence;
+    if (!find_absent_neighbour(hierarchy, &absence) || absence.why != NUNA_DIED)
+        *all_alive_at = nuna_now();
+    else if (nuna_now() - *all_alive_at > NUNA_GRACE_SECONDS)
+        return name_domain(&hierarchy->domains, hierarchy->comm->rank,
+                           nuna_explain_absence(&absence, BETWEEN_STEPS));
     return NUNACOLL_SUCCESS;
 }
 
@@ -57,7 +80,7 @@ static nunacoll_result_t check(void *state)
         return explain_objection(hierarchy);
     nunacoll_result_t status = nuna_comm_check(hierarchy->domain);
     if (status == NUNACOLL_SUCCESS)
-        status = check_neighbours(hierarchy->domain);
+        status = check_neighbours(hierarchy);
     return status == NUNACOLL_SUCCESS
                ? status
                : name_domain(&hierarchy->domains, hierarchy->comm->rank, status);
@@ -66,9 +89,12 @@ static nunacoll_result_t check(void *state)
 static void watch(void *state)
 {
     struct nuna_hierarchy *hierarchy = state;
+    double all_alive_at = nuna_now();
     while (nuna_worker_rest(&hierarchy->comm->watcher, TEND_SECONDS)) {
         nuna_comm_check(hierarchy->comm);
         nunacoll_result_t status = hierarchy->bridge.tend(hierarchy->bridge.state);
+        if (status == NUNACOLL_SUCCESS)
+            status = check_for_death(hierarchy, &all_alive_at);
         if (status != NUNACOLL_SUCCESS)
             nuna_comm_fail(hierarchy->comm, status);
     }

@@ -48,6 +48,11 @@ void rings_free(struct rings *rings)
     munmap(rings, rings_bytes(rings->nranks));
 }
 
+void rings_excuse(struct rings *rings)
+{
+    rings->engines--;
+}
+
 uint64_t rings_traffic(const struct rings *rings, int from, int to)
 {
     return rings->by_pair[from * rings->nranks + to].written;

@@ -14,6 +14,9 @@ void rings_free(struct rings *rings);
 
 nunacoll_engine_t rings_engine(struct rings *rings, int rank);
 
+/* For a rank that ends without releasing its engine. */
+void rings_excuse(struct rings *rings);
+
 /* The bytes that one rank has sent another. */
 uint64_t rings_traffic(const struct rings *rings, int from, int to);
 

@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "comm/hierarchy_domains.h"
 #include "tests/machines/rings.h"
@@ -107,6 +108,28 @@ static void an_abort_ends_the_wait_for_another_domain(void **state)
 {
     (void)state;
     play((struct scene){.machines = "aabb"}, scene_abort);
+}
+
+/* Rank 1 waits for rank 2, in the other domain, when its neighbour dies. All end without the rig.
+ */
+static void lose_a_neighbour(struct rig_rank *rank)
+{
+    const struct scene *scene = rank->context;
+    int value = 0;
+    RIG_OK(rank, scene_enter(rank));
+    rig_barrier(rank);
+    if (rank->rank == 1)
+        scene_expect_failure(
+            rank, nunacoll_broadcast(NULL, &value, 1, NUNACOLL_INT32, 2, rank->comm, NULL),
+            "rank 0 died");
+    rings_excuse(scene->engine);
+    _exit(0);
+}
+
+static void a_neighbours_death_ends_the_wait_for_another_domain(void **state)
+{
+    (void)state;
+    play((struct scene){"aab", .mode = RIG_PROCESSES}, lose_a_neighbour);
 }
 
 static void differ_in_a_setting(struct rig_rank *rank)
@@ -239,6 +262,7 @@ NUNA_TEST_MAIN("machines_host", cmocka_unit_test(any_layout_of_ranks_works),
                cmocka_unit_test(domains_that_disagree_fail),
                cmocka_unit_test(a_late_domain_times_out),
                cmocka_unit_test(an_abort_ends_the_wait_for_another_domain),
+               cmocka_unit_test(a_neighbours_death_ends_the_wait_for_another_domain),
                cmocka_unit_test(domains_must_share_their_settings),
                cmocka_unit_test(several_machines_need_an_engine),
                cmocka_unit_test(bad_engines_are_refused),

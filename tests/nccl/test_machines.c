@@ -59,6 +59,29 @@ static void an_nvlink_domain_spans_machines(void **state)
     play((struct scene){"abcd", .domains = "aabb"}, "2,2", scene_refusals);
 }
 
+static void reduce_once(struct rig_rank *rank)
+{
+    struct exercise exercise;
+    nunacoll_comm_info_t info = {.size = sizeof info};
+    exercise_open(&exercise, rank, NULL, 4096);
+    RIG_OK(rank, scene_enter(rank));
+    RIG_OK(rank, nunacoll_comm_get_info(rank->comm, &info));
+    RIG_CHECK(rank, strcmp(info.mapping, "nccl-window") == 0, "the mapping is %s", info.mapping);
+    exercise_one(&exercise, (struct exercise_call){.collective = NUNACOLL_ALL_REDUCE,
+                                                   .count = 64,
+                                                   .type = NUNACOLL_BFLOAT16});
+    exercise_close(&exercise);
+}
+
+static void a_rack_of_72_shares_windows(void **state)
+{
+    (void)state;
+    char machines[NUNACOLL_MAX_RANKS + 1] = "";
+    for (int rank = 0; rank < NUNACOLL_MAX_RANKS; rank++)
+        machines[rank] = (char)('a' + rank / 4);
+    play((struct scene){.machines = machines}, "72", reduce_once);
+}
+
 static void without_windows_each_machine_is_a_domain(void **state)
 {
     (void)state;
@@ -111,6 +134,7 @@ NUNA_TEST_MAIN("nccl_machines", cmocka_unit_test(uneven_domains_work),
                cmocka_unit_test(invariant_gives_the_bits_of_one_machine),
                cmocka_unit_test(the_fused_call_works), cmocka_unit_test(graphs_and_streams_work),
                cmocka_unit_test(an_nvlink_domain_spans_machines),
+               cmocka_unit_test(a_rack_of_72_shares_windows),
                cmocka_unit_test(without_windows_each_machine_is_a_domain),
                cmocka_unit_test(domains_that_disagree_fail),
                cmocka_unit_test(no_rank_takes_a_failed_domains_data_for_sound),

@@ -12,7 +12,7 @@ enum { THREADS = 256, GATE_THREADS = 32, VECTOR_BYTES = 16, MOST_BLOCKS = 64 };
 
 struct bridge {
     struct nuna_nccl_source nccl; /* its comm is NULL once aborted */
-    pthread_mutex_t nccl_lock;    /* an abort frees the communicator */
+    pthread_mutex_t nccl_lock;    /* NCCL takes one thread at a time */
     struct nuna_gpu gpu;
     struct nuna_gpu_scope scope; /* from begin to end */
     CUmodule module;
@@ -138,29 +138,36 @@ static nunacoll_result_t check_progress(struct bridge *bridge)
     return NUNACOLL_SUCCESS;
 }
 
-/* Only this thread changes nccl.comm, so it may read it without the lock. A caller that holds the
- * lock may be waiting for room in the stream, which only the abort makes. */
+/* Only this thread changes nccl.comm, so it may read it without the lock. */
+static void end_nccl(struct bridge *bridge)
+{
+    struct nuna_nccl_source *nccl = &bridge->nccl;
+    void *comm = nccl->comm;
+    if (pthread_mutex_trylock(&bridge->nccl_lock) == 0) {
+        nccl->comm = NULL;
+        pthread_mutex_unlock(&bridge->nccl_lock);
+        nccl->CommAbort(comm);
+    } else if (nccl->CommRevoke && !bridge->revoked) {
+        /* The caller may be waiting for room in the stream, behind a kernel that never ends. */
+        bridge->revoked = true;
+        nccl->CommRevoke(comm, 0);
+    }
+}
+
 static nunacoll_result_t tend(void *state)
 {
     struct bridge *bridge = state;
-    struct nuna_nccl_source *nccl = &bridge->nccl;
-    if (!nccl->comm)
-        return NUNACOLL_SUCCESS;
-    if (!is_stopped(bridge)) {
-        NUNA_TRY(nuna_nccl_check(nccl));
-        return check_progress(bridge);
-    }
-    if (pthread_mutex_trylock(&bridge->nccl_lock) != 0) {
-        if (nccl->CommRevoke && !bridge->revoked)
-            nccl->CommRevoke(nccl->comm, 0);
-        bridge->revoked = true;
+    if (is_stopped(bridge)) {
+        if (bridge->nccl.comm)
+            end_nccl(bridge);
         return NUNACOLL_SUCCESS;
     }
-    void *comm = nccl->comm;
-    nccl->comm = NULL;
-    pthread_mutex_unlock(&bridge->nccl_lock);
-    nccl->CommAbort(comm);
-    return NUNACOLL_SUCCESS;
+    if (pthread_mutex_trylock(&bridge->nccl_lock) == 0) {
+        nunacoll_result_t status = nuna_nccl_check(&bridge->nccl);
+        pthread_mutex_unlock(&bridge->nccl_lock);
+        NUNA_TRY(status);
+    }
+    return check_progress(bridge);
 }
 
 static void drain(void *state)

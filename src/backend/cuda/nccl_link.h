@@ -20,7 +20,7 @@ struct nuna_nccl_link {
 nunacoll_result_t nuna_nccl_link_open(const struct nuna_nccl_source *nccl, bool owns_comm,
                                       struct nuna_nccl_link **link);
 
-/* Local. Closes the link when its last holder lets go. */
-void nuna_nccl_link_release(void *link);
+/* Local. Takes a link, and closes it when its last holder lets go. */
+void nuna_nccl_link_release(void *context);
 
 #endif
