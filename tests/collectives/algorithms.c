@@ -41,7 +41,7 @@ static void around_each_edge(struct rig_rank *rank)
     for (trial.collective = 0; (int)trial.collective < TRIAL_COLLECTIVES; trial.collective++) {
         if (!suite_algorithm_has(algorithm, trial.collective))
             continue;
-        size_t variants = suite_scale(24, trial.collective == NUNACOLL_ALL_REDUCE ? 2 : 1);
+        size_t variants = suite_scale(24, trial.collective == NUNACOLL_ALL_REDUCE ? 3 : 1);
         for (size_t i = 0; i < COUNT_OF(edge_bytes) * variants; i++) {
             uint64_t bits = data_hash(trial.serial, rank->nranks, algorithm - suite_algorithms);
             vary(algorithm, bits, &trial);

@@ -235,9 +235,9 @@ static void each_hidden_size(struct rig_rank *rank)
 {
     /* Those of Llama, Qwen, Mixtral, DeepSeek and gpt-oss, then the least and an odd large one. */
     static const size_t sizes[] = {2048, 2880, 4096, 5120, 6144, 7168, 8192, 16384, 8, 40008};
-    unsigned variants = suite_scale(6, 1);
+    unsigned variants = suite_scale(6, 2);
     for (unsigned i = 0; i < COUNT_OF(sizes) * variants; i++)
-        try_variant(rank, sizes[i / variants], suite_scale(3, 2), i);
+        try_variant(rank, sizes[i / variants], 3, i);
 }
 
 void fused_at_every_hidden_size(void **state)
@@ -258,7 +258,7 @@ static void rows_and_chunks(struct rig_rank *rank)
     RIG_OK(rank, nunacoll_comm_query(rank->comm, NUNACOLL_ALL_REDUCE_RMSNORM, 1024,
                                      NUNACOLL_BFLOAT16, NUNACOLL_SUM, 0, &choice));
     RIG_CHECK(rank, strcmp(choice.algorithm, algorithm->name) == 0, "%s ran", choice.algorithm);
-    unsigned variants = suite_scale(6, 1), first = algorithm - suite_algorithms;
+    unsigned variants = suite_scale(6, 3), first = algorithm - suite_algorithms;
     for (unsigned i = 0; i < COUNT_OF(shapes) * variants; i++)
         try_variant(rank, shapes[i / variants][0], shapes[i / variants][1], first + i);
 }

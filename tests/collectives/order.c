@@ -97,7 +97,7 @@ static void run_mixed(struct rig_rank *rank, unsigned calls, size_t hidden)
 
 static void changing_calls(struct rig_rank *rank)
 {
-    run_mixed(rank, suite_scale(3000, 72), suite_scale(40, 8));
+    run_mixed(rank, suite_scale(3000, 240), suite_scale(40, 8));
 }
 
 void order_of_changing_calls_with_a_late_rank(void **state)
@@ -274,7 +274,7 @@ static void large_small_large(struct rig_rank *rank)
     struct trial large = {.type = NUNACOLL_FLOAT32, .count = 2048, .arena = &arena};
     struct trial small = {.type = NUNACOLL_FLOAT32, .count = 1, .arena = &arena};
     trial_run(rank, &large);
-    for (size_t cycle = 2; cycle <= suite_scale(1 << 16, 8); cycle *= 2) {
+    for (size_t cycle = 2; cycle <= suite_scale(1 << 16, 16); cycle *= 2) {
         trial_stage(rank, &small);
         for (size_t i = 1; i < cycle; i++)
             trial_step(rank, &small);

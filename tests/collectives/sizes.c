@@ -71,7 +71,7 @@ static int try_thresholds(struct rig_rank *rank, struct trial *trial, size_t mos
 
 static void each_threshold(struct rig_rank *rank)
 {
-    size_t most_bytes = suite_scale(8 << 20, 32 << 10);
+    size_t most_bytes = suite_scale(8 << 20, 512 << 10);
     struct arena arena = arena_make(rank, trial_room(most_bytes, rank->nranks));
     struct trial trial = {.type = NUNACOLL_BFLOAT16, .skewed = true, .arena = &arena};
     int found = 0;
@@ -189,11 +189,9 @@ static void each_batch(struct rig_rank *rank)
 {
     enum { HIDDEN = 72 };
     static const size_t batches[] = {1, 3, 64, 512, 8192};
-    size_t kinds = suite_scale(COUNT_OF(batches), COUNT_OF(batches) - 1);
-    struct arena arena =
-        suite_arena_for_forced(rank, trial_room(batches[kinds - 1] * HIDDEN * 2, rank->nranks));
+    struct arena arena = suite_arena_for_forced(rank, trial_room(8192 * HIDDEN * 2, rank->nranks));
     struct trial trial = {.type = NUNACOLL_BFLOAT16, .kind = DATA_CANCELLING, .arena = &arena};
-    for (size_t i = 0; i < kinds; i++) {
+    for (size_t i = 0; i < COUNT_OF(batches); i++) {
         trial.count = batches[i] * HIDDEN;
         trial.collective = NUNACOLL_ALL_REDUCE;
         trial.serial = 0;

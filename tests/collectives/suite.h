@@ -8,12 +8,13 @@
 #define SUITE_TESTS(X)                                                                             \
     X(ranks_as_threads)                                                                            \
     X(ranks_as_processes)                                                                          \
-    X(ranks_in_one_group) X(ranks_on_one_gpu) X(ranks_by_the_64)                                   \
-        X(ranks_split_into_new_communicators) X(ranks_wait_at_a_barrier) X(                        \
-            ranks_get_the_same_bits_however_placed) X(values_of_every_type_and_operator)           \
-            X(values_of_every_16_bit_pattern) X(values_that_are_special) X(                        \
-                values_of_zero_then_from_one_rank) X(values_ignore_the_rounding_mode)              \
-                X(algorithm_one_shot_ll) X(algorithm_one_shot_sentinel) X(algorithm_one_shot_bulk) \
+    X(ranks_in_one_group)                                                                          \
+    X(ranks_on_one_gpu) X(ranks_by_the_64) X(ranks_split_into_new_communicators)                   \
+        X(ranks_wait_at_a_barrier) X(ranks_get_the_same_bits_however_placed)                       \
+            X(values_of_every_type_and_operator) X(values_of_every_16_bit_pattern) X(              \
+                values_that_are_special) X(values_of_zero_then_from_one_rank)                      \
+                X(values_ignore_the_rounding_mode) X(algorithm_one_shot_ll) X(                     \
+                    algorithm_one_shot_sentinel) X(algorithm_one_shot_bulk)                        \
                     X(algorithm_two_shot_sentinel) X(algorithm_two_shot) X(                        \
                         algorithm_one_shot_multicast) X(algorithm_two_shot_multicast)              \
                         X(algorithm_in_switch) X(algorithm_zero_copy) X(                           \

@@ -6,7 +6,6 @@
 static const nunacoll_datatype_t summed_types[] = {NUNACOLL_FLOAT16, NUNACOLL_BFLOAT16,
                                                    NUNACOLL_FLOAT32};
 
-/* Emulated, each type and operator gets one kind of data and one collective, in rotation. */
 static void each_type_and_operator(struct rig_rank *rank)
 {
     static const enum data_kind kinds[] = {DATA_SPECIAL, DATA_ANY_BITS, DATA_CANCELLING};
@@ -14,7 +13,7 @@ static void each_type_and_operator(struct rig_rank *rank)
     struct trial trial = {.arena = &arena};
     for (trial.type = 0; (int)trial.type < REFERENCE_TYPES; trial.type++) {
         for (trial.op = 0; (int)trial.op < REFERENCE_OPS; trial.op++) {
-            for (size_t i = 0; i < suite_scale(6, 2); i++) {
+            for (size_t i = 0; i < suite_scale(6, 3); i++) {
                 trial.kind = kinds[i % COUNT_OF(kinds)];
                 trial.collective =
                     (i + trial.op) % 2 ? NUNACOLL_REDUCE_SCATTER : NUNACOLL_ALL_REDUCE;
