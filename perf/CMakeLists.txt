@@ -15,7 +15,7 @@ function(nunacoll_bench_mpi name package)
     return()
   endif()
   add_library(nunacoll-bench-${name} MODULE mpi_module.c)
-  target_link_libraries(nunacoll-bench-${name} PRIVATE PkgConfig::bench_${name})
+  target_link_libraries(nunacoll-bench-${name} PRIVATE nunacoll PkgConfig::bench_${name})
   add_dependencies(nunacoll-bench nunacoll-bench-${name})
 endfunction()
 

@@ -9,8 +9,9 @@
 #define REQUIRED_FUNCTIONS(X)                                                                      \
     X(GetVersion)                                                                                  \
     X(GetErrorString)                                                                              \
-    X(GetUniqueId) X(CommInitRank) X(CommDestroy) X(AllReduce) X(AllGather) X(ReduceScatter)       \
-        X(Broadcast) X(GroupStart) X(GroupEnd) X(Send) X(Recv)
+    X(GetUniqueId)                                                                                 \
+    X(CommInitRank) X(CommDestroy) X(AllReduce) X(AllGather) X(ReduceScatter) X(Broadcast)         \
+        X(GroupStart) X(GroupEnd) X(Send) X(Recv)
 #define OPTIONAL_FUNCTIONS(X)                                                                      \
     X(AlltoAll) X(MemAlloc) X(MemFree) X(CommWindowRegister) X(CommWindowDeregister)
 

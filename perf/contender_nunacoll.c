@@ -43,6 +43,8 @@ static nunacoll_result_t replace(struct bench_worker *worker, struct communicato
     memcpy(kept->settings, worker->job.settings, sizeof kept->settings);
     nunacoll_config_t config = config_for(worker);
     config.settings = *kept->settings ? kept->settings : NULL;
+    if (worker->seat.mpi)
+        return bench_library(worker->seat.mpi->join(&kept->comm, &config));
     return bench_library(nunacoll_comm_init_callback(&kept->comm, exchange->nranks, exchange->rank,
                                                      gather_for_init, exchange, &config));
 }

@@ -1,8 +1,9 @@
 #include "perf/mpi_module.h"
 
-#include <mpi.h>
 #include <stdio.h>
 #include <string.h>
+
+#include "nunacoll_mpi.h"
 
 static struct bench_mpi_world me;
 static MPI_Comm machine;
@@ -57,6 +58,11 @@ static void *share(size_t bytes)
         memset(memory, 0, bytes);
     MPI_Barrier(machine);
     return memory;
+}
+
+static nunacoll_result_t join(nunacoll_comm_t *comm, const nunacoll_config_t *config)
+{
+    return nunacoll_comm_init_mpi(comm, MPI_COMM_WORLD, config);
 }
 
 static MPI_Datatype datatype(nunacoll_datatype_t type)
@@ -116,6 +122,7 @@ NUNACOLL_API const struct bench_mpi nunacoll_bench_mpi = {
     .abort = abort_job,
     .version = version,
     .share = share,
+    .join = join,
     .run = run,
     .gather = gather,
     .barrier = barrier,

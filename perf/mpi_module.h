@@ -16,6 +16,7 @@ struct bench_mpi {
     void (*version)(char *text, size_t size);
     /* Collective. Zeroed memory that all ranks see, or NULL if they span machines. */
     void *(*share)(size_t bytes);
+    nunacoll_result_t (*join)(nunacoll_comm_t *comm, const nunacoll_config_t *config);
     void (*run)(const struct bench_workload *workload, void *send, void *recv);
     void (*gather)(const void *mine, void *all, size_t bytes);
     void (*barrier)(void);

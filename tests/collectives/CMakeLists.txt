@@ -48,3 +48,5 @@ collectives_on_vgpu(floorplan "ranks_get_the_same_bits_however_placed" --arch ${
                     --floorplan hashed)
 collectives_on_vgpu(relays "ranks_as_threads;algorithm_one_shot_sentinel;algorithm_two_shot"
                     --arch ${newest} --links cube-mesh --memory weak)
+set_property(TEST collectives-vgpu-relays collectives-vgpu-64-ranks APPEND PROPERTY ENVIRONMENT
+             NUNACOLL_PLACEMENT=on NUNACOLL_ROUTING=on)

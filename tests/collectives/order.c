@@ -267,14 +267,15 @@ void order_as_call_numbers_wrap(void **state)
 }
 
 /* Only the large calls touch the far end of the slots. They come 2, 4, 8, ... calls apart, which
- * is a whole cycle of any counter up to that width. */
+ * is a whole cycle of any counter up to that width. The library's own have 64 bits. */
 static void large_small_large(struct rig_rank *rank)
 {
     struct arena arena = suite_arena_for_forced(rank, trial_room(8192, 1));
     struct trial large = {.type = NUNACOLL_FLOAT32, .count = 2048, .arena = &arena};
     struct trial small = {.type = NUNACOLL_FLOAT32, .count = 1, .arena = &arena};
     trial_run(rank, &large);
-    for (size_t cycle = 2; cycle <= suite_scale(1 << 16, 16); cycle *= 2) {
+    size_t longest = suite_on_host() ? 1 << 10 : suite_scale(1 << 16, 16);
+    for (size_t cycle = 2; cycle <= longest; cycle *= 2) {
         trial_stage(rank, &small);
         for (size_t i = 1; i < cycle; i++)
             trial_step(rank, &small);

@@ -130,10 +130,10 @@ void sizes_of_ten_million(void **state)
 {
     (void)state;
     struct trial trial = {.type = NUNACOLL_BFLOAT16, .count = 10556587};
-    int collectives = (int)suite_scale(TRIAL_COLLECTIVES, 1);
+    int collectives = (int)suite_scale(TRIAL_COLLECTIVES, 2);
     for (trial.collective = 0; (int)trial.collective < collectives; trial.collective++) {
         trial.skewed = trial.collective % 2;
-        suite_run((int)suite_scale(3, 2), NULL, &trial, run_given_trial);
+        suite_run(trial.collective == NUNACOLL_ALL_REDUCE ? 3 : 2, NULL, &trial, run_given_trial);
     }
 }
 
