@@ -57,6 +57,8 @@ struct nuna_cpu_channel {
     _Atomic uint32_t *bells;             /* by parity, and shared by all: set while a rank sleeps */
     char *staging;                       /* private room to unpack each peer's lines */
     double shun_yield_until;
+    double woke_at; /* when this rank last woke a sleeper */
+    bool woke_on_own_cpu;
     uint32_t stop; /* for nuna_raise_stop */
 
     const struct nuna_cpu_arithmetic *arithmetic;
@@ -80,7 +82,7 @@ void nuna_cpu_disconnect(struct nuna_cpu_channel *channel);
 bool nuna_cpu_wait_long(struct nuna_cpu_channel *channel, int peer,
                         const struct nuna_cpu_line *line, uint64_t stamp);
 bool nuna_cpu_fail(struct nuna_cpu_channel *channel, enum nuna_fault_kind kind, int peer);
-void nuna_cpu_wake_sleepers(_Atomic uint32_t *bell);
+void nuna_cpu_wake_sleepers(struct nuna_cpu_channel *channel);
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): `peer` is declared here. */
 #define NUNA_EACH_PEER(peer, channel)                                                              \
@@ -113,6 +115,11 @@ static inline char *nuna_cpu_inbox(const struct nuna_cpu_channel *channel,
     return mailbox->in[channel->step & 1];
 }
 
+static inline _Atomic uint32_t *nuna_cpu_bell(const struct nuna_cpu_channel *channel)
+{
+    return &channel->bells[channel->step & 1];
+}
+
 static inline uint64_t nuna_cpu_header_stamp(const struct nuna_cpu_channel *channel)
 {
     return channel->step << 32 | channel->brief;
@@ -143,7 +150,7 @@ static inline void nuna_cpu_relax(void)
 static inline bool nuna_cpu_await_line(struct nuna_cpu_channel *channel, int peer,
                                        const struct nuna_cpu_line *line, uint64_t stamp)
 {
-    for (int spins = channel->crowded ? 1 : 256; spins; spins--) {
+    for (int spins = channel->crowded ? 1 : 64; spins; spins--) {
         if (atomic_load_explicit(&line->stamp, memory_order_acquire) == stamp)
             return true;
         nuna_cpu_relax();
@@ -179,9 +186,8 @@ static inline void nuna_cpu_end_step(struct nuna_cpu_channel *channel)
 {
     /* Whoever completes a step wakes those who sleep on it. Without a fence a sleeper can be
      * missed, which costs it one nap; that is worth a fence only where ranks sleep often. */
-    _Atomic uint32_t *bell = &channel->bells[channel->step & 1];
-    if (channel->crowded || atomic_load_explicit(bell, memory_order_relaxed)) {
-        nuna_cpu_wake_sleepers(bell);
+    if (channel->crowded || atomic_load_explicit(nuna_cpu_bell(channel), memory_order_relaxed)) {
+        nuna_cpu_wake_sleepers(channel);
         nuna_cpu_lap(channel, NUNA_WAITING, -1); /* a sleeper may have taken this core */
     }
     channel->step++;

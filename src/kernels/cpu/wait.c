@@ -10,6 +10,7 @@
 #include "kernels/cpu/channel.h"
 
 static const double spin_seconds = 20e-6;
+static const double waking_seconds = 2e-3; /* for a peer to get going */
 static const double yield_seconds = 2e-3;
 /* A yield this long gave a whole time slice to another program. Sleepers are woken ahead of such
  * programs, so for a while waits sleep instead. */
@@ -64,21 +65,43 @@ bool nuna_cpu_fail(struct nuna_cpu_channel *channel, enum nuna_fault_kind kind, 
             fault->theirs = theirs;
     }
     __atomic_store_n(&fault->kind, kind, __ATOMIC_RELEASE);
-    nuna_cpu_wake_sleepers(&channel->bells[channel->step & 1]);
+    nuna_cpu_wake_sleepers(channel);
     return false;
 }
 
-void nuna_cpu_wake_sleepers(_Atomic uint32_t *bell)
+/* What a sleeper leaves in the bell. Never 0. */
+static uint32_t this_cpu(void)
 {
-    if (atomic_exchange(bell, 0))
-        syscall(SYS_futex, bell, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+    return (uint32_t)sched_getcpu() + 2;
+}
+
+void nuna_cpu_wake_sleepers(struct nuna_cpu_channel *channel)
+{
+    _Atomic uint32_t *bell = nuna_cpu_bell(channel);
+    uint32_t sleeper = atomic_exchange(bell, 0);
+    if (!sleeper)
+        return;
+    syscall(SYS_futex, bell, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+    channel->woke_on_own_cpu = sleeper == this_cpu();
+    channel->woke_at = nuna_now();
 }
 
 static void nap(_Atomic uint32_t *bell, const struct nuna_cpu_line *line, uint64_t stamp)
 {
-    atomic_exchange(bell, 1);
+    uint32_t cpu = this_cpu();
+    atomic_exchange(bell, cpu);
     if (atomic_load(&line->stamp) != stamp)
-        syscall(SYS_futex, bell, FUTEX_WAIT, 1, &(struct timespec){.tv_nsec = NAP_NS}, NULL, 0);
+        syscall(SYS_futex, bell, FUTEX_WAIT, cpu, &(struct timespec){.tv_nsec = NAP_NS}, NULL, 0);
+}
+
+/* A peer just woken on another CPU is worth spinning for: if this rank slept in turn, the two could
+ * go on waking each other at every step. One on this CPU cannot run until the spinning stops. */
+static bool should_spin(const struct nuna_cpu_channel *channel, double now, double waited)
+{
+    if (channel->crowded)
+        return false;
+    return now - channel->woke_at < waking_seconds ? !channel->woke_on_own_cpu
+                                                   : waited < spin_seconds;
 }
 
 bool nuna_cpu_wait_long(struct nuna_cpu_channel *channel, int peer,
@@ -91,7 +114,7 @@ bool nuna_cpu_wait_long(struct nuna_cpu_channel *channel, int peer,
         if (atomic_load_explicit(&line->stamp, memory_order_acquire) == stamp)
             return true;
         double waited = now - start;
-        if (!channel->crowded && waited < spin_seconds) {
+        if (should_spin(channel, now, waited)) {
             nuna_cpu_relax();
             now = nuna_now();
             continue;
@@ -113,7 +136,7 @@ bool nuna_cpu_wait_long(struct nuna_cpu_channel *channel, int peer,
         if (yields)
             sched_yield();
         else
-            nap(&channel->bells[channel->step & 1], line, stamp);
+            nap(nuna_cpu_bell(channel), line, stamp);
         double before = now;
         now = nuna_now();
         if (yields && now - before > slow_yield_seconds)
