@@ -8,7 +8,9 @@
 #include "perf/percentile.h"
 
 enum {
-    ROUNDS = 5,
+    ROUNDS = 11,
+    FEW_BURSTS = 5,
+    FEWEST_BURSTS = 3, /* where one alone takes several budgets */
     DEFAULT_BUDGET_MS = 20,
     HOST_BURST_BYTES = 32 << 10, /* keeps a burst's inputs in cache, where a producer leaves them */
     GPU_BURST_BYTES = 16 << 20,
@@ -129,10 +131,10 @@ static nunacoll_result_t begin(struct bench_session *session, struct bench_team 
         contest->bursts_left = bursts_for(job, options->iterations);
     else if (emulated)
         return keep(&contest->bursts, team, false, 1);
-    else if (reply->seconds_per_burst > ROUNDS * budget)
-        contest->bursts_left = ROUNDS / 2 + 1;
+    else if (reply->seconds_per_burst > FEW_BURSTS * budget)
+        contest->bursts_left = FEWEST_BURSTS;
     else
-        contest->bursts_left = clamp(budget / reply->seconds_per_burst, ROUNDS, 1 << 20);
+        contest->bursts_left = clamp(budget / reply->seconds_per_burst, FEW_BURSTS, 1 << 20);
     return NUNACOLL_SUCCESS;
 }
 

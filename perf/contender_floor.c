@@ -1,5 +1,5 @@
 /* The least that a collective must do on the host: pass each peer one cache line and get one back,
- * and write its output once, from memory of its own. */
+ * and meanwhile write its output once, from memory of its own. */
 #include <sched.h>
 #include <stdalign.h>
 #include <stdatomic.h>
@@ -27,46 +27,60 @@ static nunacoll_result_t prepare(struct bench_worker *worker, struct bench_reply
     (void)reply;
     if (!worker->seat.floor_lines)
         return nuna_fail(NUNACOLL_UNSUPPORTED, "the ranks share no memory");
+    size_t in = bench_send_bytes(&worker->job.workload);
+    worker->floor.out_bytes = bench_recv_bytes(&worker->job.workload);
+    worker->floor.part_bytes = in < worker->floor.out_bytes ? in : worker->floor.out_bytes;
     return NUNACOLL_SUCCESS;
 }
 
 /* Two ranks swap lines at each exchange: writing the line just read is the cheapest way. */
-static struct line *line_of(struct line *lines, int nranks, int from, int to, uint64_t number)
+static inline atomic_uint_fast64_t *line_of(const struct bench_worker *worker, int from, int to)
 {
-    return lines + (number % 2 ? from * nranks + to : to * nranks + from);
+    uintptr_t aligned = ((uintptr_t)worker->seat.floor_lines + LINE_BYTES - 1) & -LINE_BYTES;
+    int nranks = worker->seat.exchange.nranks;
+    int index = worker->floor.exchanges % 2 ? from * nranks + to : to * nranks + from;
+    return &((struct line *)aligned)[index].exchange;
 }
 
-static nunacoll_result_t exchange_lines(struct bench_worker *worker)
+static inline void post_lines(struct bench_worker *worker)
 {
-    int me = worker->seat.exchange.rank, nranks = worker->seat.exchange.nranks;
-    uint64_t number = ++worker->floor_exchanges;
-    uintptr_t aligned = ((uintptr_t)worker->seat.floor_lines + LINE_BYTES - 1) & -LINE_BYTES;
-    struct line *lines = (struct line *)aligned;
-    for (int peer = 0; peer < nranks; peer++)
+    int me = worker->seat.exchange.rank;
+    uint64_t number = ++worker->floor.exchanges;
+    for (int peer = 0; peer < worker->seat.exchange.nranks; peer++)
         if (peer != me)
-            atomic_store_explicit(&line_of(lines, nranks, me, peer, number)->exchange, number,
-                                  memory_order_release);
-    for (int peer = 0; peer < nranks; peer++) {
-        const struct line *line = line_of(lines, nranks, peer, me, number);
+            atomic_store_explicit(line_of(worker, me, peer), number, memory_order_release);
+}
+
+static inline void await_lines(struct bench_worker *worker)
+{
+    int me = worker->seat.exchange.rank;
+    uint64_t number = worker->floor.exchanges;
+    for (int peer = 0; peer < worker->seat.exchange.nranks; peer++) {
+        const atomic_uint_fast64_t *line = line_of(worker, peer, me);
         for (unsigned spins = 1;
-             peer != me && atomic_load_explicit(&line->exchange, memory_order_acquire) != number;
-             spins++)
+             peer != me && atomic_load_explicit(line, memory_order_acquire) != number; spins++)
             if (spins % SPINS_BEFORE_YIELD == 0)
                 sched_yield();
     }
+}
+
+static nunacoll_result_t align(struct bench_worker *worker)
+{
+    post_lines(worker);
+    await_lines(worker);
     return NUNACOLL_SUCCESS;
 }
 
 static nunacoll_result_t call(struct bench_worker *worker, size_t offset)
 {
-    size_t in = bench_send_bytes(&worker->job.workload);
-    size_t out = bench_recv_bytes(&worker->job.workload);
-    size_t part = in < out ? in : out;
+    size_t part = worker->floor.part_bytes, out = worker->floor.out_bytes;
+    post_lines(worker);
     for (size_t done = 0; done < part; done += COPY_BYTES)
         for (size_t to = done; to < out; to += part)
             memcpy(worker->recv + offset + to, worker->send + offset + done,
                    part - done < COPY_BYTES ? part - done : COPY_BYTES);
-    return exchange_lines(worker);
+    await_lines(worker);
+    return NUNACOLL_SUCCESS;
 }
 
-const struct bench_contender bench_host_floor = {prepare, exchange_lines, call, true};
+const struct bench_contender bench_host_floor = {prepare, align, call, true};

@@ -39,7 +39,10 @@ struct bench_worker {
     /* Each belongs to the contenders of one file. */
     struct bench_communicators *communicators;
     struct bench_nccl *nccl;
-    uint64_t floor_exchanges;
+    struct {
+        uint64_t exchanges;
+        size_t part_bytes, out_bytes;
+    } floor;
 };
 
 /* Closing is valid after a failed open. */
