@@ -222,10 +222,21 @@ static void blocks_that_are_not_resident_deadlock_with_a_report(void)
     assert_true(reported("(byte 8 of 16 on GPU 0), which holds 0x3, with `ld.volatile.u32"));
 }
 
+static void deadlocks_are_found_on_every_schedule(void)
+{
+    start("gpus=1 memory=weak exact=on deadlock=1");
+    for (unsigned seed = 0; seed < SEEDS; seed++) {
+        reseed(seed);
+        REFUSED(run(kernel(AWAIT_A), (struct launch){2, 256, zeroed_on_gpu(4)}), LAUNCH_TIMEOUT);
+        OK(cuDevicePrimaryCtxReset(0));
+    }
+}
+
 NUNA_TEST_MAIN("vgpu-streams", TEST(only_events_order_streams),
                TEST(the_legacy_stream_orders_blocking_ones), TEST(graphs_replay_what_was_captured),
                TEST(captures_are_spoiled_as_on_a_gpu),
                TEST(dependent_kernels_start_early_and_must_wait),
                TEST(waiting_kernels_rest_and_see_the_host),
                TEST(the_timer_and_events_follow_real_time),
-               TEST(blocks_that_are_not_resident_deadlock_with_a_report))
+               TEST(blocks_that_are_not_resident_deadlock_with_a_report),
+               TEST(deadlocks_are_found_on_every_schedule))

@@ -24,7 +24,7 @@ static struct {
 /* Since the last progress. */
 static struct {
     uint64_t progress, sweeps, began_ns, rested_ns;
-    uint64_t swept_ns, spent_at_sweep;
+    uint64_t swept_ns, spent_at_sweep, progress_at_sweep;
 } idle;
 
 void scheduler_reseed(void)
@@ -57,6 +57,7 @@ static void sweep(void)
     for (int gpu = 0; gpu < (int)vgpu_config.gpus; gpu++)
         gpu_wake_spinners(gpu);
     idle.spent_at_sweep = schedule.turn.spent;
+    idle.progress_at_sweep = vgpu_progress;
     idle.swept_ns = vgpu_real_ns();
 }
 
@@ -92,7 +93,9 @@ static bool take_turn(void)
     vgpu_virtual_ns += TURN_NS;
     bool weak = vgpu_config.weak_memory;
     schedule.turn.instructions = 1 + vgpu_choose(weak ? schedule.longest_turn : LONGEST_TURN);
-    schedule.turn.hold_odds = weak ? schedule.hold_odds : 0;
+    /* Warps that merely poll again are not held, or a deadlock would never come to rest. */
+    schedule.turn.hold_odds =
+        weak && vgpu_progress != idle.progress_at_sweep ? schedule.hold_odds : 0;
     for (uint32_t i = 0; i < vgpu_config.gpus; i++)
         if (gpu_run(schedule.order[i], &schedule.turn))
             return true;
@@ -107,7 +110,7 @@ static bool relent(void)
         !vgpu_order_deliver_some())
         return false;
     vgpu_progress++;
-    if (vgpu_one_in(4))
+    if (vgpu_one_in(16))
         sweep();
     return true;
 }

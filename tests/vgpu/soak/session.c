@@ -92,6 +92,8 @@ static void draw_setup(uint64_t *random, const struct focus *focus)
     bool needs_switch = focus->settings || strstr(algorithm, "multicast") || strchr(algorithm, ',');
     session.ranks_per_gpu = !needs_switch && vgpu_random_below(random, 8) == 0 ? 2 : 1;
     set_machine("links", needs_switch ? "switch" : PICK(random, "switch", "switch", "cube-mesh"));
+    const char *arch = PICK(random, BUILT_ARCHS);
+    set_machine("arch", needs_switch && (focus->settings || !strcmp(arch, "80")) ? "90" : arch);
     set_machine("floorplan", PICK(random, "uniform", "hashed", "steerable", "quad"));
     set_machine("sms", PICK(random, "12", "16", "16,10"));
 
