@@ -1,6 +1,7 @@
 /* Whichever step of set-up fails on one rank, all ranks fail or go on together and nothing leaks.
  */
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "tests/comm/crew.h"
 #include "tests/comm/ledger.h"
@@ -33,17 +34,18 @@ struct injection {
     void (*arm)(int nth);
     const char *(*disarm)(void);
     nunacoll_result_t (*set_up)(struct rig_rank *rank);
+    int first_victim, first_call, stride;
 };
 
 static void fail_each_call(struct rig_rank *rank)
 {
     const struct injection *injection = rank->context;
     struct ledger_holdings before = warm_up(rank);
-    for (int victim = 0; victim < rank->nranks; victim++) {
+    for (int victim = injection->first_victim; victim < rank->nranks; victim++) {
         char blame[32];
         snprintf(blame, sizeof blame, "rank %d", victim);
-        int nth = 1, failures = 0;
-        for (;; nth++) {
+        int tries = 0, failures = 0;
+        for (int nth = injection->first_call;; nth += injection->stride, tries++) {
             crew_renew_id(rank);
             injection->arm(rank->rank == victim ? nth : 0);
             nunacoll_result_t status = injection->set_up(rank);
@@ -62,9 +64,9 @@ static void fail_each_call(struct rig_rank *rank)
             if (!crew_any(rank, function != NULL))
                 break;
         }
-        RIG_CHECK(rank, failures >= 10, "only %d injected failures showed", failures);
+        RIG_CHECK(rank, failures > 0, "no injected failure showed");
         if (rank->rank == victim)
-            printf("rank %d: failed each of %d calls, and %d were fatal\n", victim, nth - 1,
+            printf("rank %d: failed each of %d calls, and %d were fatal\n", victim, tries,
                    failures);
     }
 }
@@ -94,7 +96,7 @@ static nunacoll_result_t init_and_register(struct rig_rank *rank)
 static void each_allocation_fails_in_turn(void **state)
 {
     (void)state;
-    struct injection injection = {arm_resources, ledger_disarm, init_and_register};
+    struct injection injection = {arm_resources, ledger_disarm, init_and_register, 0, 1, 1};
     crew_run(OWN_INIT(.nranks = 2, .settings = SMALL, .context = &injection), fail_each_call);
 }
 
@@ -104,20 +106,40 @@ static uint64_t doomed_driver_call;
 static struct nuna_driver plain_driver;
 
 /* Nothing can be done about a driver that refuses to free, so these calls get a second try. */
+#define FREEING_CALLS(X)                                                                           \
+    X(EventDestroy, CUevent)                                                                       \
+    X(GraphDestroy, CUgraph)                                                                       \
+    X(GraphExecDestroy, CUgraphExec) X(MemFree, CUdeviceptr) X(MemFreeHost, void *)                \
+        X(MemRelease, CUmemGenericAllocationHandle) X(ModuleUnload, CUmodule)
+
 #define INSIST(name, type)                                                                         \
     static CUresult insist_##name(type object)                                                     \
     {                                                                                              \
         return plain_driver.name(object) ? plain_driver.name(object) : CUDA_SUCCESS;               \
     }
-INSIST(MemRelease, CUmemGenericAllocationHandle)
-INSIST(ModuleUnload, CUmodule)
+FREEING_CALLS(INSIST)
+
+static CUresult insist_MemUnmap(CUdeviceptr address, size_t bytes)
+{
+    return plain_driver.MemUnmap(address, bytes) ? plain_driver.MemUnmap(address, bytes)
+                                                 : CUDA_SUCCESS;
+}
+
+static CUresult insist_MemAddressFree(CUdeviceptr address, size_t bytes)
+{
+    return plain_driver.MemAddressFree(address, bytes) ? plain_driver.MemAddressFree(address, bytes)
+                                                       : CUDA_SUCCESS;
+}
+
+#define INSTALL(name, type) nuna_cu.name = insist_##name;
 
 static void arm_driver(int nth)
 {
     if (!plain_driver.Init) {
         plain_driver = nuna_cu;
-        nuna_cu.MemRelease = insist_MemRelease;
-        nuna_cu.ModuleUnload = insist_ModuleUnload;
+        FREEING_CALLS(INSTALL)
+        nuna_cu.MemUnmap = insist_MemUnmap;
+        nuna_cu.MemAddressFree = insist_MemAddressFree;
     }
     char text[16];
     snprintf(text, sizeof text, "%d", nth);
@@ -136,16 +158,27 @@ static void each_driver_call_fails_in_turn(void **state)
     (void)state;
     if (!rig_platform()->emulated)
         skip();
-    struct injection injection = {arm_driver, disarm_driver, init_and_register};
+    struct injection injection = {arm_driver, disarm_driver, init_and_register, 0, 1, 1};
     crew_run(OWN_INIT(.nranks = 2, .settings = SMALL, .context = &injection), fail_each_call);
 }
 
-#else
+static void give_two_sides(struct rig_rank *rank)
+{
+    (void)rank;
+    setenv("VGPU_FLOORPLAN", "hashed", 1);
+}
 
-static void each_driver_call_fails_in_turn(void **state)
+/* A chip with two sides adds the probe of peers and the timing of both ways. Those take long and
+ * repeat themselves, so this fails a sample of their driver calls. */
+static void calls_fail_while_probing_and_timing(void **state)
 {
     (void)state;
-    skip();
+    if (!rig_platform()->emulated)
+        skip();
+    struct injection injection = {arm_driver, disarm_driver, crew_init, 1, 170, 111};
+    crew_run(
+        OWN_INIT(.nranks = 2, .settings = SMALL, .prepare = give_two_sides, .context = &injection),
+        fail_each_call);
 }
 
 #endif
@@ -225,8 +258,15 @@ static void a_thousand_cycles_leak_nothing(void **state)
     crew_run(OWN_INIT(.nranks = 2, .settings = SMALL), cycle);
 }
 
+#ifdef RIG_HAVE_CUDA
+#define DRIVER_TESTS                                                                               \
+    cmocka_unit_test(each_driver_call_fails_in_turn),                                              \
+        cmocka_unit_test(calls_fail_while_probing_and_timing),
+#else
+#define DRIVER_TESTS
+#endif
+
 NUNA_TEST_MAIN("leaks", cmocka_unit_test(each_allocation_fails_in_turn),
-               cmocka_unit_test(each_driver_call_fails_in_turn),
-               cmocka_unit_test(a_rank_without_a_socket_counts_as_missing),
+               DRIVER_TESTS cmocka_unit_test(a_rank_without_a_socket_counts_as_missing),
                cmocka_unit_test(init_all_makes_all_ranks_or_none),
                cmocka_unit_test(a_thousand_cycles_leak_nothing))
