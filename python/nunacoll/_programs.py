@@ -1,0 +1,23 @@
+"""The `nunacoll` and `nunacoll-bench` commands, which are native programs inside the package."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+
+def _become(name: str) -> NoReturn:
+    # Python ignores these, and the program that `nunacoll run` starts would inherit that.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    program = str(Path(__file__).parent / "bin" / name)
+    os.execv(program, [program, *sys.argv[1:]])
+
+
+def tool() -> NoReturn:
+    _become("nunacoll")
+
+
+def bench() -> NoReturn:
+    _become("nunacoll-bench")

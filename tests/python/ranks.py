@@ -1,0 +1,54 @@
+"""Ways to run a test's ranks: as threads, and as processes under torchrun."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import Any
+
+import nunacoll
+
+
+class Team:
+    """`device` may hold {rank}."""
+
+    def __init__(self, nranks: int, device: str, **options: Any) -> None:
+        unique_id = nunacoll.get_unique_id()
+        self.pool = ThreadPoolExecutor(nranks)
+
+        def join(rank: int) -> nunacoll.Communicator:
+            where = device.format(rank=rank)
+            return nunacoll.Communicator(unique_id, rank, nranks, device=where, **options)
+
+        self.comms = list(self.pool.map(join, range(nranks)))
+
+    def run(self, work: Callable[[nunacoll.Communicator], Any]) -> list[Any]:
+        futures = [self.pool.submit(work, comm) for comm in self.comms]
+        for future in as_completed(futures):
+            if future.exception():
+                for comm in self.comms:
+                    comm.abort()
+                future.result()
+        return [future.result() for future in futures]
+
+    def __enter__(self) -> "Team":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for comm in self.comms:
+            comm.close()
+
+
+def torchrun(*arguments: object) -> subprocess.CompletedProcess[str]:
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    result = subprocess.run(
+        [*launcher, *map(str, arguments)],
+        env={**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    print(result.stdout, result.stderr)
+    return result

@@ -1,0 +1,47 @@
+import importlib.metadata
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import nunacoll
+
+PACKAGE = Path(nunacoll.__file__).parent
+
+
+def output_of(program: str, *arguments: str) -> str:
+    command = [Path(sys.executable).parent / program, *arguments]
+    return subprocess.run(command, check=True, capture_output=True, text=True, timeout=120).stdout
+
+
+def test_it_is_installed_typed_and_of_one_version() -> None:
+    assert "site-packages" in PACKAGE.parts
+    assert (PACKAGE / "py.typed").exists()
+    assert list(PACKAGE.glob("lib/libnunacoll.*")) == [nunacoll.library_path()]
+    assert importlib.metadata.version("nunacoll") == nunacoll.__version__
+    assert output_of("nunacoll", "--version") == f"nunacoll {nunacoll.__version__}\n"
+
+
+def test_it_needs_neither_torch_nor_numpy() -> None:
+    script = (
+        "import sys, nunacoll\n"
+        "nunacoll.Communicator(nunacoll.get_unique_id(), 0, 1, device='cpu').barrier()\n"
+        "print({'torch', 'numpy'} & set(sys.modules))"
+    )
+    assert output_of("python", "-c", script) == "set()\n"
+
+
+def test_the_benchmark_runs() -> None:
+    flags = "--backend host --ranks 2 --collective all-reduce -b 64 -e 64 --no-peers --json -"
+    assert '"wrong": 0' in output_of("nunacoll-bench", *flags.split())
+
+
+def test_the_launcher_uses_the_packages_shim() -> None:
+    if not (PACKAGE / "lib/nunacoll").exists():
+        pytest.skip("this wheel was built without CUDA")
+    script = 'realpath "$VLLM_NCCL_SO_PATH"; grep SigIgn /proc/self/status'
+    shim, _, ignored = output_of("nunacoll", "run", "--", "sh", "-c", script).split()
+    assert Path(shim) == (PACKAGE / "lib/nunacoll/libnccl.so.2").resolve()
+    assert not int(ignored, 16) >> (signal.SIGPIPE - 1) & 1
