@@ -91,7 +91,7 @@ static nunacoll_result_t start_engine(struct nuna_shim_comm *comm)
 static void attach(struct nuna_shim_comm *comm)
 {
     struct nuna_shim_state *state = &comm->state;
-    int device;
+    int device = 0;
     if (NUNA_REAL(CommCount, comm->handle, &state->nranks) != ncclSuccess ||
         NUNA_REAL(CommUserRank, comm->handle, &state->rank) != ncclSuccess ||
         NUNA_REAL(CommCuDevice, comm->handle, &device) != ncclSuccess)

@@ -143,8 +143,8 @@ case_abort_from_another_thread() {
     counted 10 1
     NCCL_WIN_ENABLE=0 client abort threads 2 nonblocking
     counted 10 1
-    client abort_group threads 2 rank
-    counted 1 1
+    client abort_group threads 3 rank
+    counted 2 2
 }
 
 case_revoke_and_shrink() {

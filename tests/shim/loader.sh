@@ -37,6 +37,9 @@ case_dlopen_by_name() {
         exits 0 "$nunacoll" run --nccl "$real" -- "$opener" "$name"
         intercepted
     done
+    # JAX first loads the wheel's file by its path.
+    exits 0 "$nunacoll" run --nccl "$real" -- "$opener" "$real" libnccl.so.2
+    intercepted
 }
 
 case_dlopen_by_the_path_that_servers_read() {

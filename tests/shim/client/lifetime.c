@@ -119,8 +119,8 @@ void scenario_abort_group(struct rank *self)
     OK(job_issue(&stuck, self->stream));
     OK(job_issue(&behind, self->stream));
     OK(ncclGroupStart());
-    OK(ncclCommAbort(self->comm));
-    OK(ncclCommAbort(comm));
+    OK(ncclCommAbort(self->rank % 2 ? comm : self->comm));
+    OK(ncclCommAbort(self->rank % 2 ? self->comm : comm));
     OK(ncclGroupEnd());
     OK(cudaDeviceSynchronize());
 }
