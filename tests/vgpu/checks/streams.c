@@ -232,6 +232,57 @@ static void deadlocks_are_found_on_every_schedule(void)
     }
 }
 
+/* Returns the status of a kernel that waits for another, which is launched after `between`. */
+static CUresult wait_across(void (*between)(CUstream), int other_streams)
+{
+    CUfunction waiter = kernel(AWAIT_A), setter = kernel(STORE_B_AT_A);
+    struct launch shape = {.a = zeroed_on_gpu(4), .b = 1, .stream = new_stream()};
+    OK(launch(waiter, shape));
+    between(shape.stream);
+    for (int i = 0; i < other_streams && cuStreamCreate(&shape.stream, 1) == CUDA_SUCCESS; i++) {
+    }
+    launch(setter, shape);
+    CUresult result = cuCtxSynchronize();
+    OK(cuDevicePrimaryCtxReset(0));
+    return result;
+}
+
+static void queue_one(CUstream stream)
+{
+    cuLaunchHostFunc(stream, free, NULL);
+}
+
+static void queue_too_many(CUstream stream)
+{
+    for (int i = 0; i < 1024; i++)
+        cuLaunchHostFunc(stream, free, NULL);
+}
+
+static void load_a_module(CUstream stream)
+{
+    (void)stream;
+    cuModuleLoadData(&(CUmodule){0}, ".target sm_90");
+}
+
+static void stalls_are_those_of_a_real_driver(void)
+{
+    unsetenv("CUDA_DEVICE_MAX_CONNECTIONS");
+    start("gpus=2 exact=on deadlock=1 stalls=off");
+    OK(wait_across(queue_too_many, 8));
+    OK(wait_across(load_a_module, 1));
+    configure("stalls=on");
+    OK(wait_across(queue_one, 7));
+    REFUSED(wait_across(queue_one, 8), LAUNCH_TIMEOUT);
+    REFUSED(wait_across(queue_too_many, 1), LAUNCH_TIMEOUT);
+    REFUSED(wait_across(load_a_module, 1), LAUNCH_TIMEOUT);
+
+    uint32_t *number = pinned(4), *spare = pinned(4);
+    append(number, 1, new_stream());
+    use_gpu(1);
+    OK(cuMemFreeHost(spare));
+    assert_int_equal(*number, 1);
+}
+
 NUNA_TEST_MAIN("vgpu-streams", TEST(only_events_order_streams),
                TEST(the_legacy_stream_orders_blocking_ones), TEST(graphs_replay_what_was_captured),
                TEST(captures_are_spoiled_as_on_a_gpu),
@@ -239,4 +290,4 @@ NUNA_TEST_MAIN("vgpu-streams", TEST(only_events_order_streams),
                TEST(waiting_kernels_rest_and_see_the_host),
                TEST(the_timer_and_events_follow_real_time),
                TEST(blocks_that_are_not_resident_deadlock_with_a_report),
-               TEST(deadlocks_are_found_on_every_schedule))
+               TEST(deadlocks_are_found_on_every_schedule), TEST(stalls_are_those_of_a_real_driver))

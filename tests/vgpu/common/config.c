@@ -104,6 +104,7 @@ const struct vgpu_option vgpu_options[] = {
     {"placement", "spread|random|packed", "spread", "how blocks are dealt to SMs", WORD(placement)},
     {"deadlock", "SECONDS", "120", "idle time after which waiting kernels fail",
      RANGE(parse_number, deadlock_seconds, 1, 1 << 20)},
+    {"stalls", "off|on", "off", "the driver waits wherever a real one may", WORD(stalls)},
     {"fail-call", "[FUNCTION:]N", "0", "fail the Nth driver call from now",
      RANGE(parse_call, fail_call.countdown, 0, UINT64_MAX)},
     {"drop-writes", "FROM:TO|none", "none", "lose one GPU's writes to another",

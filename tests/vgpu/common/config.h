@@ -18,7 +18,7 @@ struct vgpu_pair {
 
 struct vgpu_config {
     uint64_t gpus, seed, arch, links, multicast, mig, floorplan, noise;
-    uint64_t weak_memory, exact, resident, placement, deadlock_seconds, driver;
+    uint64_t weak_memory, exact, resident, placement, deadlock_seconds, stalls, driver;
     uint64_t sms[VGPU_MAX_GPUS];
     struct vgpu_pair drop_writes, corrupt_writes;
     char substitute[VGPU_PATH_BYTES]; /* empty for none */

@@ -34,7 +34,9 @@ static CUresult free_when_idle(const struct vgpu_mapping *mapping)
 {
     REQUIRE(mapping, INVALID_VALUE);
     uint64_t address = mapping->address, id = mapping->id;
-    CUresult result = context_synchronize(mapping->gpu);
+    int gpu = mapping->gpu;
+    context_stall(mapping);
+    CUresult result = context_synchronize(gpu);
     struct vgpu_mapping *still = vgpu_space_find(address);
     REQUIRE(still && still->id == id, INVALID_VALUE);
     engine_unmap(still);
@@ -66,7 +68,7 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle)
         return CUDA_SUCCESS;
     struct vgpu_mapping *mapping = device_allocation_at(address);
     REQUIRE(mapping && !stream->capture, INVALID_VALUE);
-    TRY(stream_submit(stream, (struct command){FREE, .memory = {.to = address}}, false));
+    TRY(stream_submit(stream, (struct command){FREE, .memory = {.to = address}}, ENDED));
     mapping->kind = MAP_FREED;
     return CUDA_SUCCESS;
 }

@@ -54,6 +54,9 @@ int current_gpu(void);
 CUresult context_status(int gpu);
 CUresult context_synchronize(int gpu);
 
+/* Under `--stalls on`, waits for each GPU that may use a mapping, or with NULL for the current. */
+void context_stall(const struct vgpu_mapping *mapping);
+
 /* capture.c. Spoils the captures that forbid an unsafe call. */
 CUresult capture_allows_unsafe_call(void);
 

@@ -69,13 +69,14 @@ void frontier_join(struct frontier *frontier, const struct frontier *other)
     }
 }
 
-CUgraphNode capture_add(struct stream *stream, const struct command *command, bool programmatic)
+CUgraphNode capture_add(struct stream *stream, const struct command *command,
+                        enum milestone awaited)
 {
     CUgraphNode node = graph_add_node(handle_find(HANDLE_GRAPH, stream->capture->graph), command);
     for (size_t i = 0; i < stream->frontier.nodes.count; i++) {
         CUgraphNode before = stream->frontier.nodes.at[i];
         PUSH(node->edges,
-             (struct edge){before->index, programmatic && before == stream->last_captured});
+             (struct edge){before->index, before == stream->last_captured ? awaited : ENDED});
     }
     stream->frontier.nodes.count = 0;
     PUSH(stream->frontier.nodes, node);

@@ -35,6 +35,18 @@ CUresult context_synchronize(int gpu)
     return vgpu_gpus[gpu].error;
 }
 
+void context_stall(const struct vgpu_mapping *mapping)
+{
+    uint8_t users[VGPU_MAX_GPUS] = {0};
+    if (mapping)
+        memcpy(users, mapping->access, sizeof users);
+    else if (current_gpu() >= 0)
+        users[current_gpu()] = true;
+    for (int gpu = 0; vgpu_config.stalls && gpu < VGPU_MAX_GPUS; gpu++)
+        if (users[gpu])
+            context_synchronize(gpu);
+}
+
 /* Ends its kernels, and frees all that it owns. VMM memory belongs to no context. */
 static void destroy_context(int gpu)
 {

@@ -25,7 +25,7 @@ static CUresult copy(struct stream *stream, uint64_t to, uint64_t from, size_t b
         COPY,
         .memory = {to, from, bytes, pageable_to * PAGEABLE_TO | pageable_from * PAGEABLE_FROM}};
     if (stream->capture)
-        return stream_submit(stream, command, false);
+        return stream_submit(stream, command, ENDED);
 
     /* A copy from pageable memory returns once it is staged, and one between devices at once. */
     bool staged = pageable_from && is_device_memory(to);
@@ -37,7 +37,7 @@ static CUresult copy(struct stream *stream, uint64_t to, uint64_t from, size_t b
         command.data = vgpu_duplicate((const void *)from, bytes);
         command.data_bytes = bytes;
     }
-    TRY(stream_submit(stream, command, false));
+    TRY(stream_submit(stream, command, ENDED));
     return waits ? stream_synchronize(stream, FOREVER) : CUDA_SUCCESS;
 }
 
@@ -75,7 +75,7 @@ static CUresult fill(struct stream *stream, uint64_t to, uint32_t pattern, size_
     for (size_t bits = 8 * width; bits < 32; bits *= 2)
         pattern |= pattern << bits;
     return stream_submit(stream, (struct command){FILL, .memory = {to, 0, count * width, pattern}},
-                         false);
+                         ENDED);
 }
 
 #define DEFINE_FILLS(name, async_name, type)                                                       \

@@ -41,7 +41,7 @@ static CUresult record(CUevent handle, struct stream *stream, unsigned flags)
     }
     /* With no marker between them, the kernels around the event can still overlap. */
     if (flags || event->timed || stream->blocking || stream->legacy || !stream->last)
-        TRY(stream_submit(stream, (struct command){.kind = MARKER}, false));
+        TRY(stream_submit(stream, (struct command){.kind = MARKER}, ENDED));
     if (flags) {
         stream->last_captured->records = handle;
     } else {
@@ -85,7 +85,7 @@ CUresult cuStreamWaitEvent(CUstream handle, CUevent event_handle, unsigned flags
     REQUIRE(flags <= CU_EVENT_WAIT_EXTERNAL, INVALID_VALUE);
     REQUIRE(!flags || stream->capture, ILLEGAL_STATE);
     if (flags) {
-        TRY(stream_submit(stream, (struct command){.kind = MARKER}, false));
+        TRY(stream_submit(stream, (struct command){.kind = MARKER}, ENDED));
         stream->last_captured->waits_for = event_handle;
         return CUDA_SUCCESS;
     }
@@ -98,8 +98,8 @@ CUresult cuStreamWaitEvent(CUstream handle, CUevent event_handle, unsigned flags
     if (!event->work || event->work->done)
         return CUDA_SUCCESS;
     struct work *marker = work_create(&(struct command){.kind = MARKER, .gpu = stream->gpu});
-    work_depend(marker, event->work, false);
-    stream_order(stream, marker, false);
+    work_depend(marker, event->work, ENDED);
+    stream_order(stream, marker, ENDED);
     work_submit(marker);
     work_assign(&marker, NULL);
     return CUDA_SUCCESS;

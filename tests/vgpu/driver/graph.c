@@ -42,7 +42,7 @@ static CUresult add_edge(const struct graph *graph, CUgraphNode from, CUgraphNod
     REQUIRE(holds(graph, from) && holds(graph, to) && from != to, INVALID_VALUE);
     for (size_t i = 0; i < to->edges.count; i++)
         REQUIRE(to->edges.at[i].from != from->index, INVALID_VALUE);
-    PUSH(to->edges, (struct edge){from->index, false});
+    PUSH(to->edges, (struct edge){from->index, ENDED});
     return CUDA_SUCCESS;
 }
 
@@ -140,11 +140,11 @@ static void launch_nodes(const struct graph *graph, struct work *begin, struct w
     for (size_t i = 0; i < count; i++) {
         const struct CUgraphNode_st *node = graph->nodes.at[i];
         const struct event *event = handle_find(HANDLE_EVENT, node->waits_for);
-        work_depend(works[i], event ? event->work : NULL, false);
-        work_depend(works[i], node->edges.count ? NULL : begin, false);
+        work_depend(works[i], event ? event->work : NULL, ENDED);
+        work_depend(works[i], node->edges.count ? NULL : begin, ENDED);
         for (size_t k = 0; k < node->edges.count; k++)
-            work_depend(works[i], works[node->edges.at[k].from], node->edges.at[k].programmatic);
-        work_depend(end, works[i], false);
+            work_depend(works[i], works[node->edges.at[k].from], node->edges.at[k].awaited);
+        work_depend(end, works[i], ENDED);
     }
     for (size_t i = 0; i < count; i++) {
         struct event *event = handle_find(HANDLE_EVENT, graph->nodes.at[i]->records);
@@ -169,9 +169,10 @@ CUresult cuGraphLaunch(CUgraphExec instance, CUstream handle)
         TRY(capture_allows_legacy_stream(stream->gpu));
     const struct command marker = {.kind = MARKER, .gpu = stream->gpu};
     struct work *begin = work_create(&marker), *end = work_create(&marker);
-    work_depend(begin, graph->last_launch, false);
-    stream_order(stream, begin, false);
-    stream_order(stream, end, false);
+    work_depend(begin, graph->last_launch, ENDED);
+    stream_order(stream, begin, ENDED);
+    work_depend(end, begin, ENDED);
+    work_assign(&stream->last, end);
     work_assign(&graph->last_launch, end);
     launch_nodes(graph, begin, end);
     work_submit(begin);

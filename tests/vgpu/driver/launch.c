@@ -75,7 +75,7 @@ static CUresult launch(const CUlaunchConfig *config, CUfunction handle, void **p
     bool programmatic = is_programmatic(config);
     REQUIRE(!programmatic || vgpu_config.arch >= 90, NOT_SUPPORTED);
     TRY(gather_parameters(function->code, parameters, extra, &command));
-    return stream_submit(stream, command, programmatic);
+    return stream_submit(stream, command, programmatic ? TRIGGERED : ENDED);
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **parameters,

@@ -24,6 +24,7 @@ CUresult cuModuleLoadData(CUmodule *handle, const void *data)
 {
     ENTER(NEEDS_CONTEXT);
     REQUIRE(handle && data, INVALID_VALUE);
+    context_stall(NULL);
     struct ptx_payload payload;
     enum ptx_search search = ptx_find_payload(data, vgpu_config.arch, &payload);
     REQUIRE(search != PTX_NOT_AN_IMAGE, INVALID_IMAGE);

@@ -6,13 +6,32 @@ static struct stream legacy[VGPU_MAX_GPUS];
 static _Thread_local CUstream per_thread[VGPU_MAX_GPUS];
 static VECTOR(struct stream *) blocking_streams;
 
+/* A stream holds two or three batches of commands. Streams take the hardware's queues in turn. */
+enum { BATCH_COMMANDS = 340, USUAL_QUEUES = 8, MAX_QUEUES = 32 };
+static struct work *queue_ends[VGPU_MAX_GPUS][MAX_QUEUES];
+
+static unsigned next_queue(int gpu)
+{
+    static unsigned taken[VGPU_MAX_GPUS];
+    const char *text = getenv("CUDA_DEVICE_MAX_CONNECTIONS");
+    unsigned long queues = text ? strtoul(text, NULL, 10) : 0;
+    return ++taken[gpu] % (queues ? MIN(queues, MAX_QUEUES) : USUAL_QUEUES);
+}
+
+static void forget_work(struct stream *stream)
+{
+    work_assign(&stream->last, NULL);
+    work_assign(&stream->checks[0], NULL);
+    work_assign(&stream->checks[1], NULL);
+}
+
 static void destroy_stream(void *object)
 {
     struct stream *stream = object;
     capture_leave(stream);
     if (stream->blocking)
         REMOVE(blocking_streams, stream);
-    work_assign(&stream->last, NULL);
+    forget_work(stream);
     free(stream->frontier.nodes.at);
     free(stream);
 }
@@ -21,7 +40,10 @@ static CUstream create_stream(bool blocking)
 {
     static uint64_t ids = VGPU_MAX_GPUS;
     struct stream *stream = vgpu_zeroed(sizeof *stream);
-    *stream = (struct stream){.gpu = current_gpu(), .blocking = blocking, .id = ++ids};
+    *stream = (struct stream){.gpu = current_gpu(),
+                              .blocking = blocking,
+                              .id = ++ids,
+                              .queue = next_queue(current_gpu())};
     if (blocking)
         PUSH(blocking_streams, stream);
     return handle_create(HANDLE_STREAM, stream->gpu, stream, destroy_stream);
@@ -34,7 +56,9 @@ CUresult stream_find(CUstream handle, struct stream **stream)
         TRY(context_status(gpu));
     if (!handle || handle == CU_STREAM_LEGACY) {
         *stream = &legacy[gpu];
-        **stream = (struct stream){gpu, .legacy = true, .id = gpu + 1, .last = legacy[gpu].last};
+        legacy[gpu].gpu = gpu;
+        legacy[gpu].legacy = true;
+        legacy[gpu].id = gpu + 1;
         return CUDA_SUCCESS;
     }
     if (handle == CU_STREAM_PER_THREAD) {
@@ -48,21 +72,35 @@ CUresult stream_find(CUstream handle, struct stream **stream)
 
 void stream_reset_legacy(int gpu)
 {
-    work_assign(&legacy[gpu].last, NULL);
+    forget_work(&legacy[gpu]);
 }
 
-void stream_order(struct stream *stream, struct work *work, bool programmatic)
+void stream_order(struct stream *stream, struct work *work, enum milestone awaited)
 {
-    work_depend(work, stream->last, programmatic);
+    work_depend(work, stream->last, awaited);
     if (stream->blocking)
-        work_depend(work, legacy[stream->gpu].last, false);
+        work_depend(work, legacy[stream->gpu].last, ENDED);
     for (size_t i = 0; stream->legacy && i < blocking_streams.count; i++)
         if (blocking_streams.at[i]->gpu == stream->gpu)
-            work_depend(work, blocking_streams.at[i]->last, false);
+            work_depend(work, blocking_streams.at[i]->last, ENDED);
     work_assign(&stream->last, work);
+    if (!vgpu_config.stalls)
+        return;
+    /* What waits at the head of a queue holds up the other streams on it. */
+    work_depend(work, queue_ends[stream->gpu][stream->queue], UNBLOCKED);
+    work_assign(&queue_ends[stream->gpu][stream->queue], work);
 }
 
-CUresult stream_submit(struct stream *stream, struct command command, bool programmatic)
+static void await_room(struct stream *stream)
+{
+    if (!vgpu_config.stalls || stream->issued++ % BATCH_COMMANDS)
+        return;
+    work_wait(stream->checks[0], FOREVER);
+    work_assign(&stream->checks[0], stream->checks[1]);
+    work_assign(&stream->checks[1], stream->last);
+}
+
+CUresult stream_submit(struct stream *stream, struct command command, enum milestone awaited)
 {
     command.gpu = stream->gpu;
     CUresult refusal = stream->legacy ? capture_allows_legacy_stream(stream->gpu)
@@ -72,10 +110,11 @@ CUresult stream_submit(struct stream *stream, struct command command, bool progr
     if (refusal) {
         free(command.data);
     } else if (stream->capture) {
-        capture_add(stream, &command, programmatic);
+        capture_add(stream, &command, awaited);
     } else {
+        await_room(stream);
         struct work *work = work_create(&command);
-        stream_order(stream, work, programmatic);
+        stream_order(stream, work, awaited);
         work_submit(work);
         work_assign(&work, NULL);
     }
@@ -88,7 +127,7 @@ CUresult stream_synchronize(struct stream *stream, uint64_t nanoseconds)
     if (stream->capture)
         return capture_spoil(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     if (stream->legacy)
-        TRY(stream_submit(stream, (struct command){.kind = MARKER}, false));
+        TRY(stream_submit(stream, (struct command){.kind = MARKER}, ENDED));
     return work_wait(stream->last, nanoseconds) ? vgpu_gpus[gpu].error : CUDA_ERROR_NOT_READY;
 }
 
@@ -146,5 +185,5 @@ CUresult cuLaunchHostFunc(CUstream handle, CUhostFn function, void *argument)
     ENTER_STREAM(handle);
     REQUIRE(function, INVALID_VALUE);
     return stream_submit(stream, (struct command){HOST_FUNCTION, .host = {function, argument}},
-                         false);
+                         ENDED);
 }

@@ -8,7 +8,7 @@
 
 struct edge {
     size_t from;
-    bool programmatic;
+    enum milestone awaited;
 };
 
 struct CUgraphNode_st {
@@ -42,6 +42,9 @@ struct stream {
     bool blocking, legacy;
     uint64_t id;
     struct work *last;
+    unsigned queue;         /* of the hardware's */
+    uint64_t issued;        /* commands */
+    struct work *checks[2]; /* the last of the two latest batches of them */
     struct capture *capture;
     struct frontier frontier;
     CUgraphNode last_captured;
@@ -65,10 +68,10 @@ CUresult stream_find(CUstream handle, struct stream **stream);
 void stream_reset_legacy(int gpu);
 
 /* Makes new work follow a stream's, and by the legacy stream's rules that of others. */
-void stream_order(struct stream *stream, struct work *work, bool programmatic);
+void stream_order(struct stream *stream, struct work *work, enum milestone awaited);
 
 /* Queues or captures a command, and takes over its data. */
-CUresult stream_submit(struct stream *stream, struct command command, bool programmatic);
+CUresult stream_submit(struct stream *stream, struct command command, enum milestone awaited);
 CUresult stream_synchronize(struct stream *stream, uint64_t nanoseconds);
 
 /* How long a query waits. Without that, a thread that polls would starve the GPUs. */
@@ -79,7 +82,8 @@ CUresult capture_spoil(struct capture *capture, CUresult error);
 CUresult capture_allows_legacy_stream(int gpu);
 struct capture *capture_with_id(uint64_t id);
 bool capture_owns(CUgraph graph);
-CUgraphNode capture_add(struct stream *stream, const struct command *command, bool programmatic);
+CUgraphNode capture_add(struct stream *stream, const struct command *command,
+                        enum milestone awaited);
 void capture_leave(struct stream *stream);
 void frontier_join(struct frontier *frontier, const struct frontier *other);
 

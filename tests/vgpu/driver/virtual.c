@@ -203,10 +203,11 @@ static bool is_whole_mappings(uint64_t address, uint64_t bytes)
     return bytes > 0;
 }
 
-/* It does not wait for kernels, so one that still uses the range faults. */
+/* It need not wait for kernels, and one that still uses the range then faults. */
 CUresult cuMemUnmap(CUdeviceptr address, size_t bytes)
 {
     ENTER(NEEDS_INIT);
+    context_stall(NULL);
     REQUIRE(is_whole_mappings(address, bytes), INVALID_VALUE);
     for (uint64_t end = address + bytes; address < end;) {
         struct vgpu_mapping *mapping = vgpu_space_find(address);
@@ -237,6 +238,7 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t bytes, const CUmemAccessDesc
                         size_t count)
 {
     ENTER(NEEDS_INIT);
+    context_stall(NULL);
     REQUIRE(wishes && count && is_whole_mappings(address, bytes), INVALID_VALUE);
     for (uint64_t end = address + bytes; address < end;) {
         struct vgpu_mapping *mapping = vgpu_space_find(address);

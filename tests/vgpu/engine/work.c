@@ -38,30 +38,43 @@ void work_assign(struct work **holder, struct work *work)
     *holder = work;
 }
 
-void work_depend(struct work *work, struct work *before, bool programmatic)
+void work_depend(struct work *work, struct work *before, enum milestone awaited)
 {
-    if (!before || before->done)
+    if (!before || before->done || (awaited == UNBLOCKED && !before->blockers))
         return;
-    programmatic &= work->command.kind == KERNEL && before->command.kind == KERNEL;
-    work->early_starts += programmatic;
-    work->blockers += !(programmatic && before->triggered);
-    PUSH(before->dependents, (struct dependent){work, programmatic});
+    if (awaited == TRIGGERED && (work->command.kind != KERNEL || before->command.kind != KERNEL))
+        awaited = ENDED;
+    work->early_starts += awaited == TRIGGERED;
+    work->blockers += !(awaited == TRIGGERED && before->triggered);
+    PUSH(before->dependents, (struct dependent){work, awaited});
+}
+
+static void unblock(struct work *work);
+
+static void announce(const struct work *work, enum milestone milestone)
+{
+    for (size_t i = 0; i < work->dependents.count; i++)
+        if (work->dependents.at[i].awaited == milestone)
+            unblock(work->dependents.at[i].work);
 }
 
 static void unblock(struct work *work)
 {
-    if (--work->blockers == 0) {
-        PUSH(ready[work->command.gpu], work);
-        vgpu_rouse();
-    }
+    if (--work->blockers > 0)
+        return;
+    PUSH(ready[work->command.gpu], work);
+    announce(work, UNBLOCKED);
+    vgpu_rouse();
 }
 
 void work_submit(struct work *work)
 {
-    if (work->command.kind == MARKER && work->blockers == 1)
-        work_finish(work);
-    else
+    if (work->command.kind != MARKER || work->blockers > 1) {
         unblock(work);
+        return;
+    }
+    announce(work, UNBLOCKED);
+    work_finish(work);
 }
 
 struct work *work_take_ready(int gpu)
@@ -76,9 +89,8 @@ struct work *work_take_ready(int gpu)
 
 void work_trigger(struct work *work)
 {
-    for (size_t i = 0; !work->triggered && i < work->dependents.count; i++)
-        if (work->dependents.at[i].programmatic)
-            unblock(work->dependents.at[i].work);
+    if (!work->triggered)
+        announce(work, TRIGGERED);
     work->triggered = true;
 }
 
@@ -87,12 +99,10 @@ void work_finish(struct work *work)
     work_trigger(work);
     work->done = true;
     work->done_ns = vgpu_real_ns();
-    for (size_t i = 0; i < work->dependents.count; i++) {
-        if (work->dependents.at[i].programmatic)
+    for (size_t i = 0; i < work->dependents.count; i++)
+        if (work->dependents.at[i].awaited == TRIGGERED)
             work->dependents.at[i].work->early_starts--;
-        else
-            unblock(work->dependents.at[i].work);
-    }
+    announce(work, ENDED);
     for (size_t i = 0; i < work->waiters.count; i++)
         sem_post(work->waiters.at[i]);
     waiting_threads -= work->waiters.count;
@@ -110,7 +120,7 @@ struct work *work_after_all(int gpu)
 {
     struct work *marker = work_create(&(struct command){.kind = MARKER, .gpu = gpu});
     for (struct work *work = marker->older; work; work = work->older)
-        work_depend(marker, work, false);
+        work_depend(marker, work, ENDED);
     work_submit(marker);
     return marker;
 }

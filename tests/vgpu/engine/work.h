@@ -27,9 +27,12 @@ struct command {
     };
 };
 
+/* What of some earlier work is waited for. Only a kernel triggers, and only for another. */
+enum milestone { ENDED, TRIGGERED, UNBLOCKED };
+
 struct dependent {
     struct work *work;
-    bool programmatic;
+    enum milestone awaited;
 };
 
 struct work {
@@ -50,9 +53,8 @@ struct command command_copy(const struct command *command);
 /* Takes over the command's data. Returns one reference, and starts nothing before work_submit. */
 struct work *work_create(const struct command *command);
 
-/* `before` may be NULL. A programmatic edge between two kernels is passed once `before` triggers.
- */
-void work_depend(struct work *work, struct work *before, bool programmatic);
+/* `before` may be NULL. */
+void work_depend(struct work *work, struct work *before, enum milestone awaited);
 void work_submit(struct work *work);
 
 /* Makes *holder refer to the work. Either may be NULL. */
