@@ -90,7 +90,7 @@ static const struct setting table[] = {
      .help = "Caps each slot of scratch, so that small calls take several chunks. 0 for no cap."},
     {FIELD(MAX_ROLES, max_roles, COUNT), .most = UINT32_MAX, .initial = "0", .shared = true,
      .help = "Caps the threadblocks that move a call's data. 0 for no cap."},
-    {FIELD(FIRST_CALL, first_call, COUNT), .least = 1, .most = INT64_MAX, .initial = "1",
+    {FIELD(FIRST_CALL, first_call, COUNT), .least = 1, .most = INT64_MAX / 2, .initial = "1",
      .shared = true, .help = "Where call numbers start, for testing their wrap-around."},
     {FIELD(DISABLE, disable, FLAG), .initial = "off", .help = "Shim: forwards every call to NCCL."},
     {FIELD(STRICT, strict, FLAG), .initial = "off",

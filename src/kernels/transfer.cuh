@@ -248,8 +248,7 @@ template <class Wire> struct Inbox {
         for (Patience patience;;) {
 #pragma unroll
             for (int k = 0; k < batch; k++)
-                if (wanted[k])
-                    packets[k] = wire.poll(from[k], block.scratch_policy);
+                wire.poll(packets[k], wanted[k], from[k], block.scratch_policy);
             bool complete = true;
             for (const auto &packet : packets)
                 complete &= wire.arrived(packet);

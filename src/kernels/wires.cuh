@@ -39,9 +39,10 @@ struct LlWire {
         ptx::store_atom(to + second_half, packet.second);
     }
 
-    NUNA_INLINE Packet poll(Address from, Policy policy) const
+    NUNA_INLINE void poll(Packet &packet, bool wanted, Address from, Policy policy) const
     {
-        return {ptx::load_atom(from, policy), ptx::load_atom(from + second_half, policy)};
+        packet = {ptx::load_atom_or(packet.first, wanted, from, policy),
+                  ptx::load_atom_or(packet.second, wanted, from + second_half, policy)};
     }
 
     NUNA_INLINE bool arrived(const Packet &packet) const
@@ -96,9 +97,10 @@ struct SentinelWire {
         ptx::store_strong(to, packet);
     }
 
-    NUNA_INLINE Packet poll(Address from, Policy policy) const
+    NUNA_INLINE void poll(Packet &packet, bool wanted, Address from, Policy policy) const
     {
-        return ptx::load_strong(from, policy);
+        if (wanted)
+            packet = ptx::load_strong(from, policy);
     }
 
     NUNA_INLINE bool arrived(const Packet &packet) const
@@ -145,9 +147,10 @@ struct BulkWire {
         ptx::store(to, packet);
     }
 
-    NUNA_INLINE Packet poll(Address from, Policy policy) const
+    NUNA_INLINE void poll(Packet &packet, bool wanted, Address from, Policy policy) const
     {
-        return ptx::load_strong(from, policy);
+        if (wanted)
+            packet = ptx::load_strong(from, policy);
     }
 
     NUNA_INLINE bool arrived(const Packet &) const

@@ -1,0 +1,20 @@
+if(NOT NUNACOLL_HAVE_CUDA)
+  nunacoll_skip_test(cuda "no CUDA toolkit")
+  return()
+endif()
+
+nunacoll_register_test(cuda-machine-code bash ${CMAKE_CURRENT_SOURCE_DIR}/machine_code.sh
+                       ${PROJECT_BINARY_DIR}/src/kernels)
+
+nunacoll_add_test(cuda-counts UNREGISTERED SOURCES test_counts.c
+                  LIBRARIES nuna_test_rig nunacoll vgpu_inspect)
+nunacoll_register_test(cuda-counts vgpu-run --floorplan hashed -- $<TARGET_FILE:test-cuda-counts>)
+
+nunacoll_add_test(cuda-frame UNREGISTERED SOURCES test_frame.c
+                  LIBRARIES nuna_test_rig nuna_test_command nunacoll)
+target_compile_definitions(test-cuda-frame PRIVATE "TOOL=\"$<TARGET_FILE:nunacoll-tool>\"")
+add_dependencies(test-cuda-frame nunacoll-tool)
+set(command env NUNACOLL_BACKEND=cuda $<TARGET_FILE:test-cuda-frame>)
+nunacoll_register_test(cuda-frame-vgpu vgpu-run --gpus 3 -- ${command})
+nunacoll_register_test(cuda-frame-gpu ${command})
+set_tests_properties(cuda-frame-gpu PROPERTIES RESOURCE_LOCK gpu)

@@ -1,0 +1,145 @@
+/* What the shipped kernels do on 8 ranks, counted by vgpu against each algorithm's minimum. */
+#include <stdio.h>
+
+#include "tests/support/harness.h"
+#include "tests/support/rig.h"
+#include "tests/vgpu/inspect.h"
+
+enum { RANKS = 8, PEERS = RANKS - 1, HEADER_BYTES = 32 };
+
+struct job {
+    const char *algorithm;
+    nunacoll_collective_t collective;
+    size_t bytes; /* count * element size */
+    /* The least that a rank must send, in multiples of `bytes`. LL's flags double it. */
+    double unicast, multicast;
+    bool one_hop;
+};
+
+static const struct job one_shots[] = {
+    {"one-shot-ll", NUNACOLL_ALL_REDUCE, 4096, 2 * PEERS, 0, true},
+    {"one-shot-ll", NUNACOLL_ALL_GATHER, 4096, 2 * PEERS, 0, true},
+    {"one-shot-ll", NUNACOLL_REDUCE_SCATTER, 1024, 2 * PEERS, 0, true},
+    {"one-shot-ll", NUNACOLL_ALL_TO_ALL, 1024, 2 * PEERS, 0, true},
+    {"one-shot-sentinel", NUNACOLL_ALL_REDUCE, 16384, PEERS, 0, true},
+    {"one-shot-sentinel", NUNACOLL_ALL_REDUCE, 4098, PEERS, 0, true},
+    {"one-shot-sentinel", NUNACOLL_REDUCE_SCATTER, 2048, PEERS, 0, true},
+    {"one-shot-sentinel", NUNACOLL_ALL_REDUCE_RMSNORM, 8192, PEERS, 0, true},
+    {"one-shot-multicast", NUNACOLL_ALL_REDUCE, 16384, 0, 1, true},
+};
+
+static const struct job others[] = {
+    {"one-shot-bulk", NUNACOLL_ALL_GATHER, 65536, PEERS, 0, false},
+    {"one-shot-bulk", NUNACOLL_ALL_TO_ALL, 65536, PEERS, 0, false},
+    {"two-shot-sentinel", NUNACOLL_ALL_REDUCE, 65536, 2.0 * PEERS / RANKS, 0, false},
+    {"two-shot", NUNACOLL_ALL_REDUCE, 524288, 2.0 * PEERS / RANKS, 0, false},
+    {"two-shot-multicast", NUNACOLL_ALL_REDUCE, 65536, 1.0 * PEERS / RANKS, 1.0 / RANKS, false},
+};
+
+static nunacoll_result_t call(struct rig_rank *rank, const struct job *job, char *send, char *recv)
+{
+    nunacoll_datatype_t type = NUNACOLL_BFLOAT16;
+    size_t count = job->bytes / 2;
+    nunacoll_rmsnorm_t norm = {sizeof norm, send, send, send, .epsilon = 1};
+    switch (job->collective) {
+    case NUNACOLL_ALL_GATHER:
+        return nunacoll_all_gather(send, recv, count, type, rank->comm, rank->stream);
+    case NUNACOLL_ALL_TO_ALL:
+        return nunacoll_all_to_all(send, recv, count, type, rank->comm, rank->stream);
+    case NUNACOLL_REDUCE_SCATTER:
+        return nunacoll_reduce_scatter(send, recv, count, type, NUNACOLL_SUM, rank->comm,
+                                       rank->stream);
+    case NUNACOLL_ALL_REDUCE_RMSNORM:
+        norm.weight = send + job->bytes;
+        norm.residual = norm.residual_out = send + 2 * job->bytes;
+        return nunacoll_all_reduce_rmsnorm(send, recv, 1, count, type, &norm, rank->comm,
+                                           rank->stream);
+    default:
+        return nunacoll_all_reduce(send, recv, count, type, NUNACOLL_SUM, rank->comm, rank->stream);
+    }
+}
+
+static void check_one_hop(struct rig_rank *rank, const struct vgpu_counters *launch)
+{
+    RIG_CHECK(rank, launch->remote_hops == 1, "%s: %u hops", launch->kernel, launch->remote_hops);
+    RIG_CHECK(rank, launch->system_fences == 0, "%s has a system fence", launch->kernel);
+    int trips = launch->most_trips_before_remote_store;
+    RIG_CHECK(rank, trips >= 1 && trips <= 2, "%s: %d round trips before a remote store",
+              launch->kernel, trips);
+}
+
+static void check(struct rig_rank *rank, const struct vgpu_counters *const *launches, size_t count)
+{
+    const struct job *job = rank->context;
+    RIG_CHECK(rank, count == RANKS, "%zu launches", count);
+    double unicast = 0, multicast = 0;
+    for (size_t i = 0; i < count; i++) {
+        RIG_CHECK(rank, launches[i]->remote_loads == 0, "%s pulls", launches[i]->kernel);
+        unicast += (double)(launches[i]->remote_bytes - PEERS * HEADER_BYTES) / RANKS;
+        multicast += (double)launches[i]->multicast_bytes / RANKS;
+        if (job->one_hop)
+            check_one_hop(rank, launches[i]);
+    }
+    double excess = (unicast + multicast) / ((job->unicast + job->multicast) * job->bytes) - 1;
+    printf("%-36s %7zu B: %.2f%% over the least bytes, %u hops, %d round trips\n",
+           launches[0]->kernel, job->bytes, 100 * excess, launches[0]->remote_hops,
+           launches[0]->most_trips_before_remote_store);
+    fflush(stdout);
+    RIG_CHECK(rank, excess >= 0 && excess <= 0.02, "%.0f unicast and %.0f multicast bytes", unicast,
+              multicast);
+    RIG_CHECK(rank, multicast == job->multicast * job->bytes, "%.0f multicast bytes", multicast);
+}
+
+static void count_one_call(struct rig_rank *rank)
+{
+    const struct job *job = rank->context;
+    const struct vgpu_inspect *inspect = vgpu_inspect();
+    size_t bytes = RANKS * job->bytes;
+    char *send = rig_alloc(rank, bytes), *recv = rig_alloc(rank, bytes);
+    rig_fill(rank, send, 0x3c, bytes, rank->stream);
+    rig_quiesce(rank);
+    if (rank->rank == 0)
+        inspect->start_counting(NULL, NULL);
+    rig_barrier(rank);
+    RIG_OK(rank, call(rank, job, send, recv));
+    rig_sync(rank);
+    rig_barrier(rank);
+    if (rank->rank == 0) {
+        const struct vgpu_counters *const *launches;
+        size_t count = inspect->stop_counting(&launches);
+        check(rank, launches, count);
+    }
+    rig_free(rank, recv, bytes);
+    rig_free(rank, send, bytes);
+}
+
+/* With awareness on, so that claiming a role by SM is counted. */
+static void run_jobs(const struct job *jobs, size_t count)
+{
+    if (!rig_platform()->emulated)
+        skip();
+    for (const struct job *job = jobs; job < jobs + count; job++) {
+        if (job->multicast > 0 && !rig_platform()->multicast)
+            continue;
+        char settings[128];
+        snprintf(settings, sizeof settings, "PLACEMENT=on,ROUTING=on,ALGO=%s", job->algorithm);
+        rig_run(&(struct rig_options){.nranks = RANKS, .settings = settings, .context = job},
+                count_one_call);
+    }
+}
+
+/* A barrier across GPUs would show as a second hop, or as a system fence. */
+static void one_shots_take_one_hop_and_no_fence(void **state)
+{
+    (void)state;
+    run_jobs(one_shots, sizeof one_shots / sizeof *one_shots);
+}
+
+static void large_calls_send_no_more_than_they_must(void **state)
+{
+    (void)state;
+    run_jobs(others, sizeof others / sizeof *others);
+}
+
+NUNA_TEST_MAIN("counts", cmocka_unit_test(one_shots_take_one_hop_and_no_fence),
+               cmocka_unit_test(large_calls_send_no_more_than_they_must))
