@@ -71,7 +71,7 @@ struct Block {
 class Patience
 {
   public:
-    /* Call after each poll that found nothing. `missing` names who is being waited for. */
+    /* Call once for each poll. `missing` names who is being waited for, or no_peer. */
     template <class Missing> NUNA_INLINE bool lasts(Block &block, Missing missing)
     {
         stopwatch::note_awaited(block.args, missing);

@@ -101,23 +101,6 @@ NUNA_INLINE Atom load_atom(Address from, Policy policy)
     return atom;
 }
 
-/* Written as one block: around a C++ condition, ptxas copies each result as it comes, which makes
- * a batch of these loads take turns. */
-NUNA_INLINE Atom load_atom_or(Atom otherwise, bool wanted, Address from, Policy policy)
-{
-    Atom atom;
-    asm volatile("{ .reg .b128 whole; .reg .pred wanted;\n"
-                 "setp.ne.u32 wanted, %6, 0;\n"
-                 "mov.b128 whole, {%4, %5};\n"
-                 "@wanted ld.relaxed.sys.global.L2::cache_hint.b128 whole, [%2], %3;\n"
-                 "mov.b128 {%0, %1}, whole; }"
-                 : "=l"(atom.low), "=l"(atom.high)
-                 : "l"(from), "l"(policy), "l"(otherwise.low), "l"(otherwise.high),
-                   "r"(uint32_t{wanted})
-                 : "memory");
-    return atom;
-}
-
 /* Unlike a fence after the load, this does not wait for the thread's own stores. */
 NUNA_INLINE Atom acquire_atom(Address from)
 {

@@ -49,8 +49,9 @@ NUNA_INLINE void start(const Args &args)
 
 template <class Missing> NUNA_INLINE void note_awaited(const Args &args, Missing missing)
 {
-    if (runs(args))
-        laps.awaited = missing();
+    uint32_t peer = runs(args) ? missing() : no_peer;
+    if (peer != no_peer)
+        laps.awaited = peer;
 }
 
 /* The time since the last lap belongs to `phase`. */

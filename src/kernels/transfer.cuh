@@ -237,26 +237,35 @@ template <class Wire> struct Inbox {
             packet = wire.pack(filler);
         if (block.failed())
             return false;
+        auto ready = [&](int k) {
+            return wire.arrived(packets[k]) | (Wire::polls_idly && !wanted[k]);
+        };
         auto missing = [&] {
             uint32_t rank = no_peer;
 #pragma unroll
             for (int k = batch - 1; k >= 0; k--)
-                rank = wire.arrived(packets[k]) ? rank : sender(k);
+                rank = ready(k) ? rank : sender(k);
             return rank;
         };
         stopwatch::lap(block.args, NUNA_REDUCING);
-        for (Patience patience;;) {
+        bool complete;
+        Patience patience;
+        do {
 #pragma unroll
             for (int k = 0; k < batch; k++)
-                wire.poll(packets[k], wanted[k], from[k], block.scratch_policy);
-            bool complete = true;
-            for (const auto &packet : packets)
-                complete &= wire.arrived(packet);
-            if (complete)
-                break;
-            if (!patience.lasts(block, missing))
+                wire.poll(block, packets[k], wanted[k], from[k]);
+            /* Here the branch costs nothing, and keeps ptxas from mixing tests in with loads. */
+            if (Wire::lag == 0 && !patience.lasts(block, missing))
                 return false;
-        }
+            complete = true;
+#pragma unroll
+            for (int k = 0; k < batch; k++)
+                complete &= ready(k);
+        } while (!complete);
+#pragma unroll
+        for (int k = 0; k < batch; k++)
+            if (Wire::polls_idly && !wanted[k])
+                packets[k] = wire.pack(filler);
         if (Wire::lag == 0)
             stopwatch::lap(block.args, NUNA_WAITING);
         return true;

@@ -22,7 +22,7 @@ struct LlWire {
 
     static constexpr uint32_t lag = 0;   /* steps from sending a chunk to receiving it */
     static constexpr int send_depth = 1; /* vectors that a thread loads before it sends */
-    static constexpr bool resets = false, multicasts = false;
+    static constexpr bool resets = false, multicasts = false, polls_idly = true;
 
     uint32_t area; /* where the chunk starts in each slot */
     uint32_t second_half;
@@ -39,10 +39,12 @@ struct LlWire {
         ptx::store_atom(to + second_half, packet.second);
     }
 
-    NUNA_INLINE void poll(Packet &packet, bool wanted, Address from, Policy policy) const
+    /* ptxas makes conditional atoms take turns, so an unwanted place loads the role's table. */
+    NUNA_INLINE void poll(const Block &block, Packet &packet, bool wanted, Address from) const
     {
-        packet = {ptx::load_atom_or(packet.first, wanted, from, policy),
-                  ptx::load_atom_or(packet.second, wanted, from + second_half, policy)};
+        Address idle = block.lanes & ~Address{sizeof(Atom) - 1};
+        packet = {ptx::load_atom(wanted ? from : idle, block.scratch_policy),
+                  ptx::load_atom(wanted ? from + second_half : idle, block.scratch_policy)};
     }
 
     NUNA_INLINE bool arrived(const Packet &packet) const
@@ -73,7 +75,7 @@ struct SentinelWire {
 
     static constexpr uint32_t lag = 0;
     static constexpr int send_depth = 4;
-    static constexpr bool resets = true, multicasts = true;
+    static constexpr bool resets = true, multicasts = true, polls_idly = false;
 
     /* Both are NaN as one fp32, and as two fp16 or bf16. */
     static constexpr uint32_t sentinel = NUNA_SENTINEL_BYTE * 0x01010101u, other_nan = 0x7fff7fff;
@@ -97,10 +99,10 @@ struct SentinelWire {
         ptx::store_strong(to, packet);
     }
 
-    NUNA_INLINE void poll(Packet &packet, bool wanted, Address from, Policy policy) const
+    NUNA_INLINE void poll(const Block &block, Packet &packet, bool wanted, Address from) const
     {
         if (wanted)
-            packet = ptx::load_strong(from, policy);
+            packet = ptx::load_strong(from, block.scratch_policy);
     }
 
     NUNA_INLINE bool arrived(const Packet &packet) const
@@ -128,7 +130,7 @@ struct BulkWire {
 
     static constexpr uint32_t lag = 1;
     static constexpr int send_depth = 4;
-    static constexpr bool resets = false, multicasts = true;
+    static constexpr bool resets = false, multicasts = true, polls_idly = false;
 
     uint32_t area;
 
@@ -147,10 +149,10 @@ struct BulkWire {
         ptx::store(to, packet);
     }
 
-    NUNA_INLINE void poll(Packet &packet, bool wanted, Address from, Policy policy) const
+    NUNA_INLINE void poll(const Block &block, Packet &packet, bool wanted, Address from) const
     {
         if (wanted)
-            packet = ptx::load_strong(from, policy);
+            packet = ptx::load_strong(from, block.scratch_policy);
     }
 
     NUNA_INLINE bool arrived(const Packet &) const
