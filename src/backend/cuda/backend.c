@@ -89,6 +89,7 @@ static nunacoll_result_t acquire(struct nuna_cuda_rank *rank, struct nuna_device
     NUNA_TRY(nuna_gpu_describe(rank->gpu.ordinal, device));
     nuna_nvml_describe(device);
     NUNA_TRY(nuna_kernels_acquire(&rank->gpu, &rank->kernels, &rank->first_on_gpu));
+    device->multicast &= rank->kernels->architecture >= 90;
     NUNA_TRY_CU(EventCreate, &rank->last_call, CU_EVENT_DISABLE_TIMING);
     return open_mailbox(rank);
 }
@@ -108,13 +109,12 @@ static void release(struct nuna_cuda_rank *rank)
         nuna_kernels_release(rank->kernels);
 }
 
-/* Replays leave no event to wait on. Ranks that share a GPU must not wait for all of it, since a
- * peer's kernel may be spinning there. */
+/* Replays leave no event to wait on, and one that lost its scratch would end the context. */
 static void wait_for_calls(struct nuna_cuda_rank *rank)
 {
     if (rank->has_last_call)
         nuna_cu.EventSynchronize(rank->last_call);
-    if (rank->was_captured && !rank->shares_gpu)
+    if (rank->was_captured)
         nuna_cu.CtxSynchronize();
 }
 

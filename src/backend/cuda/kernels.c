@@ -78,8 +78,11 @@ static nunacoll_result_t load(struct loaded *loaded)
                         name);
         }
     }
-    return NUNA_CU(ModuleGetFunction, &loaded->kernels.write_pattern, loaded->modules[CHECK],
-                   "nuna_write_pattern");
+    struct nuna_kernels *kernels = &loaded->kernels;
+    NUNA_TRY_CU(ModuleGetFunction, &kernels->write_pattern, loaded->modules[CHECK],
+                "nuna_write_pattern");
+    return NUNA_CU(FuncGetAttribute, &kernels->architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION,
+                   kernels->write_pattern);
 }
 
 static void unload(struct loaded *loaded)

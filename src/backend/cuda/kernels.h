@@ -38,6 +38,8 @@ struct nuna_kernels {
      */
     CUfunction collective[NUNA_FAMILIES][NUNA_WIRES][NUNA_VARIANTS];
     CUfunction write_pattern;
+    /* That of their PTX, such as 90. It is below the GPU's if the build left the GPU's out. */
+    int architecture;
 };
 
 /* With the GPU's context current. `*first` says that no other communicator holds them. */

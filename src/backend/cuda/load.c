@@ -47,13 +47,19 @@ static nunacoll_result_t reset_scratch(const struct nuna_cuda_rank *rank,
     return NUNA_CU(StreamSynchronize, stream);
 }
 
+/* Code for sm_80 does not wait for the previous kernel, even on a newer GPU. Graphs can hold a
+ * dependent launch since CUDA 12.3, which is also the age of this driver function. */
+static bool can_start_early(const struct nuna_cuda_rank *rank)
+{
+    return rank->kernels->architecture >= 90 && nuna_cu.GraphAddDependencies;
+}
+
 /* A kernel that starts early holds SMs while ours waits for peers. If two communicators allowed
  * that, each could keep the other's kernel off a different GPU. So only a GPU's oldest does; waits
  * then lead from younger communicators to older ones, and cannot close a circle. */
 static enum nuna_trigger choose_trigger(const struct nuna_cuda_rank *rank)
 {
-    if (!rank->request.settings->dependent_launch || rank->shares_gpu ||
-        rank->gpu.compute_capability < 90)
+    if (!rank->request.settings->dependent_launch || rank->shares_gpu || !can_start_early(rank))
         return NUNA_TRIGGER_AT_EXIT;
     return rank->first_on_gpu ? NUNA_TRIGGER_AT_ONCE : NUNA_TRIGGER_ON_HEADERS;
 }

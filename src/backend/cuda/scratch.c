@@ -1,6 +1,10 @@
 /* Allocates scratch and maps the peers', through NCCL's windows where it can. */
+#include <stdlib.h>
+
 #include "backend/cuda/nccl_window.h"
 #include "backend/cuda/rank.h"
+
+enum { DEFAULT_QUEUES = 8, MOST_QUEUES = 32, STREAMS_PER_RANK = 2 /* the caller's, and ours */ };
 
 static nunacoll_result_t map_with_open_mapper(struct nuna_cuda_rank *rank, uint64_t bytes,
                                               bool multicast)
@@ -42,15 +46,41 @@ static nunacoll_result_t map(struct nuna_cuda_rank *rank, const struct nuna_mach
     return map_with_open_mapper(rank, bytes, multicast);
 }
 
+/* Streams take turns at a GPU's hardware queues, and a kernel that is queued behind a peer's never
+ * starts. Their number is fixed before the library is called, so it can only warn. */
+static void check_queues(int sharers)
+{
+    const char *text = getenv("CUDA_DEVICE_MAX_CONNECTIONS");
+    long queues = text ? strtol(text, NULL, 10) : DEFAULT_QUEUES;
+    if (queues > MOST_QUEUES)
+        queues = MOST_QUEUES;
+    if (STREAMS_PER_RANK * sharers > queues)
+        nuna_warn("%d ranks share a GPU with %ld hardware queues, and may hang with fewer than %d: "
+                  "set CUDA_DEVICE_MAX_CONNECTIONS, which goes up to %d",
+                  sharers, queues, STREAMS_PER_RANK * sharers, MOST_QUEUES);
+}
+
+static void find_sharers(struct nuna_cuda_rank *rank, const struct nuna_machine *machine)
+{
+    int self = rank->args.rank, sharers = 1;
+    bool lowest = true;
+    for (int peer = 0; peer < rank->args.nranks; peer++) {
+        if (peer != self && nuna_machine_link(machine, self, peer).kind == NUNA_LINK_SAME_DEVICE) {
+            sharers++;
+            lowest &= peer > self;
+        }
+    }
+    rank->shares_gpu = sharers > 1;
+    if (rank->shares_gpu && lowest)
+        check_queues(sharers);
+}
+
 nunacoll_result_t nuna_cuda_map_scratch(struct nuna_cuda_rank *rank,
                                         const struct nuna_machine *machine, uint64_t bytes,
                                         struct nuna_device *device)
 {
     const struct nuna_exchange *exchange = rank->request.exchange;
-    for (int peer = 0; peer < exchange->nranks; peer++)
-        if (peer != exchange->rank &&
-            nuna_machine_link(machine, exchange->rank, peer).kind == NUNA_LINK_SAME_DEVICE)
-            rank->shares_gpu = true;
+    find_sharers(rank, machine);
 
     bool wanted =
         machine->multicast && exchange->nranks > 1 && rank->request.settings->multicast != NUNA_OFF;

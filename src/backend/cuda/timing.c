@@ -46,7 +46,10 @@ static nunacoll_result_t prepare(struct nuna_cuda_rank *rank, const struct nuna_
     call.send = (void *)buffer.address;
     call.recv = (void *)(buffer.address + bytes);
     call.stream = rank->gpu.stream;
-    return capture(rank, plan, &call, &trial->graph);
+    NUNA_TRY(capture(rank, plan, &call, &trial->graph));
+    /* A first launch would upload the graph, and may then wait for a GPU on which a peer spins. */
+    NUNA_TRY_CU(GraphUpload, trial->graph, rank->gpu.stream);
+    return NUNA_CU(StreamSynchronize, rank->gpu.stream);
 }
 
 /* With `replays` above 0, the first replay is not timed: it absorbs the skew between ranks. */
