@@ -10,10 +10,22 @@
     X(GetVersion)                                                                                  \
     X(GetErrorString)                                                                              \
     X(GetUniqueId)                                                                                 \
-    X(CommInitRank) X(CommDestroy) X(AllReduce) X(AllGather) X(ReduceScatter) X(Broadcast)         \
-        X(GroupStart) X(GroupEnd) X(Send) X(Recv)
+    X(CommInitRank)                                                                                \
+    X(CommDestroy)                                                                                 \
+    X(AllReduce)                                                                                   \
+    X(AllGather)                                                                                   \
+    X(ReduceScatter)                                                                               \
+    X(Broadcast)                                                                                   \
+    X(GroupStart)                                                                                  \
+    X(GroupEnd)                                                                                    \
+    X(Send)                                                                                        \
+    X(Recv)
 #define OPTIONAL_FUNCTIONS(X)                                                                      \
-    X(AlltoAll) X(MemAlloc) X(MemFree) X(CommWindowRegister) X(CommWindowDeregister)
+    X(AlltoAll)                                                                                    \
+    X(MemAlloc)                                                                                    \
+    X(MemFree)                                                                                     \
+    X(CommWindowRegister)                                                                          \
+    X(CommWindowDeregister)
 
 enum { WINDOW_ALIGNMENT = 4096 };
 

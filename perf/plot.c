@@ -108,7 +108,7 @@ static void draw_series(const struct panel *panel, int column, int legend_line)
     FILE *svg = panel->svg;
     const struct bench_table *table = panel->table;
     bool is_floor = column == FLOOR_COLUMN;
-    const char *colour = is_floor ? "#777" : colours[column];
+    const char *colour = is_floor ? "#777" : colours[(unsigned)column % BENCH_MAX_ENTRANTS];
     int legend_y = TOP + 14 + 17 * legend_line;
     fprintf(svg, "<path fill='none' stroke='%s' stroke-width='%s' %s d='M%d %dh22", colour,
             column == 0 ? "2.6" : "1.6", is_floor ? "stroke-dasharray='5 4'" : "", LEFT + 12,

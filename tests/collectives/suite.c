@@ -15,12 +15,12 @@ enum {
 };
 
 const struct algorithm suite_algorithms[ALGORITHMS] = {
-    [ONE_SHOT_LL] = {"one-shot-ll", PLAIN, PLAIN | FUSED},
+    [ONE_SHOT_LL] = {"one-shot-ll", .on_gpus = PLAIN, .on_host = PLAIN | FUSED},
     [ONE_SHOT_SENTINEL] = {"one-shot-sentinel", ALL_REDUCE | FUSED | 1 << NUNACOLL_REDUCE_SCATTER,
                            .float_sums_only = true},
-    [ONE_SHOT_BULK] = {"one-shot-bulk", PLAIN, PLAIN | FUSED},
+    [ONE_SHOT_BULK] = {"one-shot-bulk", .on_gpus = PLAIN, .on_host = PLAIN | FUSED},
     [TWO_SHOT_SENTINEL] = {"two-shot-sentinel", ALL_REDUCE | FUSED, .float_sums_only = true},
-    [TWO_SHOT] = {"two-shot", ALL_REDUCE | FUSED, ALL_REDUCE | FUSED},
+    [TWO_SHOT] = {"two-shot", .on_gpus = ALL_REDUCE | FUSED, .on_host = ALL_REDUCE | FUSED},
     [ONE_SHOT_MULTICAST] = {"one-shot-multicast", SAME_FOR_ALL, SAME_FOR_ALL, .multicast = true},
     [TWO_SHOT_MULTICAST] = {"two-shot-multicast", ALL_REDUCE | FUSED, ALL_REDUCE | FUSED,
                             .multicast = true},

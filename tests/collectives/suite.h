@@ -9,32 +9,47 @@
     X(ranks_as_threads)                                                                            \
     X(ranks_as_processes)                                                                          \
     X(ranks_in_one_group)                                                                          \
-    X(ranks_on_one_gpu) X(ranks_by_the_64) X(ranks_split_into_new_communicators)                   \
-        X(ranks_wait_at_a_barrier) X(ranks_get_the_same_bits_however_placed)                       \
-            X(values_of_every_type_and_operator) X(values_of_every_16_bit_pattern) X(              \
-                values_that_are_special) X(values_of_zero_then_from_one_rank)                      \
-                X(values_ignore_the_rounding_mode) X(algorithm_one_shot_ll) X(                     \
-                    algorithm_one_shot_sentinel) X(algorithm_one_shot_bulk)                        \
-                    X(algorithm_two_shot_sentinel) X(algorithm_two_shot) X(                        \
-                        algorithm_one_shot_multicast) X(algorithm_two_shot_multicast)              \
-                        X(algorithm_in_switch) X(algorithm_zero_copy) X(                           \
-                            algorithm_that_cannot_run_says_why) X(sizes_that_are_odd)              \
-                            X(sizes_around_each_threshold) X(sizes_around_the_scratch) X(          \
-                                sizes_of_ten_million) X(sizes_above_4_gib)                         \
-                                X(sizes_of_batch_leave_a_row_alone) X(fused_at_every_hidden_size)  \
-                                    X(fused_by_every_algorithm) X(fused_rows_ignore_their_batch)   \
-                                        X(fused_agrees_with_its_parts)                             \
-                                            X(order_of_changing_calls_with_a_late_rank)            \
-                                                X(order_with_the_first_call_captured)              \
-                                                    X(order_of_graphs_replayed_at_random)          \
-                                                        X(order_of_a_chain_in_place) X(            \
-                                                            order_across_two_streams)              \
-                                                            X(order_with_dependent_launch) X(      \
-                                                                order_as_call_numbers_wrap)        \
-                                                                X(order_leaves_no_old_payload) X(  \
-                                                                    buffers_from_every_allocator)  \
-                                                                    X(buffers_in_windows)          \
-                                                                        X(buffers_in_two_windows)
+    X(ranks_on_one_gpu)                                                                            \
+    X(ranks_by_the_64)                                                                             \
+    X(ranks_split_into_new_communicators)                                                          \
+    X(ranks_wait_at_a_barrier)                                                                     \
+    X(ranks_get_the_same_bits_however_placed)                                                      \
+    X(values_of_every_type_and_operator)                                                           \
+    X(values_of_every_16_bit_pattern)                                                              \
+    X(values_that_are_special)                                                                     \
+    X(values_of_zero_then_from_one_rank)                                                           \
+    X(values_ignore_the_rounding_mode)                                                             \
+    X(algorithm_one_shot_ll)                                                                       \
+    X(algorithm_one_shot_sentinel)                                                                 \
+    X(algorithm_one_shot_bulk)                                                                     \
+    X(algorithm_two_shot_sentinel)                                                                 \
+    X(algorithm_two_shot)                                                                          \
+    X(algorithm_one_shot_multicast)                                                                \
+    X(algorithm_two_shot_multicast)                                                                \
+    X(algorithm_in_switch)                                                                         \
+    X(algorithm_zero_copy)                                                                         \
+    X(algorithm_that_cannot_run_says_why)                                                          \
+    X(sizes_that_are_odd)                                                                          \
+    X(sizes_around_each_threshold)                                                                 \
+    X(sizes_around_the_scratch)                                                                    \
+    X(sizes_of_ten_million)                                                                        \
+    X(sizes_above_4_gib)                                                                           \
+    X(sizes_of_batch_leave_a_row_alone)                                                            \
+    X(fused_at_every_hidden_size)                                                                  \
+    X(fused_by_every_algorithm)                                                                    \
+    X(fused_rows_ignore_their_batch)                                                               \
+    X(fused_agrees_with_its_parts)                                                                 \
+    X(order_of_changing_calls_with_a_late_rank)                                                    \
+    X(order_with_the_first_call_captured)                                                          \
+    X(order_of_graphs_replayed_at_random)                                                          \
+    X(order_of_a_chain_in_place)                                                                   \
+    X(order_across_two_streams)                                                                    \
+    X(order_with_dependent_launch)                                                                 \
+    X(order_as_call_numbers_wrap)                                                                  \
+    X(order_leaves_no_old_payload)                                                                 \
+    X(buffers_from_every_allocator)                                                                \
+    X(buffers_in_windows)                                                                          \
+    X(buffers_in_two_windows)
 
 #define SUITE_DECLARE(name) void name(void **state);
 SUITE_TESTS(SUITE_DECLARE)
