@@ -277,8 +277,12 @@ static void large_small_large(struct rig_rank *rank)
     size_t longest = suite_on_host() ? 1 << 10 : suite_scale(1 << 16, 16);
     for (size_t cycle = 2; cycle <= longest; cycle *= 2) {
         trial_stage(rank, &small);
-        for (size_t i = 1; i < cycle; i++)
+        for (size_t i = 1; i < cycle; i++) {
             trial_step(rank, &small);
+            /* A thread whose launch queue is full can keep the others from launching. */
+            if (i % 128 == 0)
+                rig_sync(rank);
+        }
         trial_verify(rank, &small);
         trial_stage(rank, &large);
         be_late_in_turn(rank, large.serial, rank->stream);
