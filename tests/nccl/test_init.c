@@ -119,6 +119,28 @@ static void zero_copy_buffers_are_windows_too(void **state)
               reduce_in_a_window);
 }
 
+static void register_unequal_allocations(struct rig_rank *rank)
+{
+    void *memory;
+    nunacoll_window_t window;
+    int version;
+    join(rank, party_comm);
+    PARTY_OK(rank, ncclGetVersion(&version));
+    RIG_OK(rank, nunacoll_mem_alloc(&memory, (size_t)2 << 20 << rank->rank, rank->comm));
+    nunacoll_result_t status = nunacoll_window_register(rank->comm, memory, 4096, &window);
+    const char *message = nunacoll_last_error(rank->comm);
+    bool refused = status == NUNACOLL_INVALID_ARGUMENT && strstr(message, "of one size");
+    RIG_CHECK(rank, version < 23000 ? refused : status == NUNACOLL_SUCCESS, "got %d: %s", status,
+              message);
+    RIG_OK(rank, nunacoll_barrier(rank->comm, rank->stream));
+}
+
+static void windows_of_unequal_allocations_need_a_newer_nccl(void **state)
+{
+    (void)state;
+    party_run((struct party){2, .context = &windows}, register_unequal_allocations);
+}
+
 static void all_ranks_fall_back_together(void **state)
 {
     (void)state;
@@ -229,6 +251,7 @@ NUNA_TEST_MAIN("nccl_init", cmocka_unit_test(scratch_is_a_window),
                cmocka_unit_test(multicast_goes_through_windows),
                cmocka_unit_test(windows_work_without_multicast),
                cmocka_unit_test(zero_copy_buffers_are_windows_too),
+               cmocka_unit_test(windows_of_unequal_allocations_need_a_newer_nccl),
                cmocka_unit_test(all_ranks_fall_back_together),
                cmocka_unit_test(an_nccl_without_an_adapter_serves),
                cmocka_unit_test(headers_fit_as_nccl_allows),

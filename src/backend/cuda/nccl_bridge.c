@@ -278,8 +278,9 @@ nunacoll_result_t nuna_nccl_bridge_open(const struct nuna_nccl_link *world,
     made->gate = (struct nuna_gate){.rank = world->nccl.rank, .nranks = world->nccl.nranks};
     status = build(made, world, request);
     if (status != NUNACOLL_SUCCESS) {
-        if (made->mailbox)
-            stop(made);
+        /* Freeing pinned memory could wait for a rank that has gone on to use NCCL, and so waits
+         * for this one. Without its mailbox the bridge also aborts its communicator. */
+        made->mailbox = NULL;
         close_bridge(made);
         return status;
     }

@@ -1,28 +1,32 @@
 #include "backend/cuda/nccl_link.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-/* NCCL works in pinned host memory, since a copy could block behind a kernel that waits for a
- * missing peer. */
-enum { PINNED_BYTES = 256 << 10 };
-
-static nunacoll_result_t gather_in_pieces(struct nuna_nccl_link *link, const char *mine, char *all,
-                                          size_t bytes)
+/* The buffer is stream-ordered memory. Freeing any other kind may wait for every GPU of the
+ * process, where another rank's kernel may be waiting for this one. */
+static nunacoll_result_t gather_in(struct nuna_nccl_link *link, CUdeviceptr buffer,
+                                   const void *mine, void *all, size_t bytes)
 {
     const struct nuna_nccl_source *nccl = &link->nccl;
-    size_t most = PINNED_BYTES / nccl->nranks;
-    for (size_t at = 0; at < bytes; at += most) {
-        size_t piece = bytes - at < most ? bytes - at : most;
-        char *own = link->pinned + nccl->rank * piece;
-        memcpy(own, mine + at, piece);
-        NUNA_TRY(NUNA_NCCL(nccl, AllGather, own, link->pinned, piece, NUNACOLL_UINT8, nccl->comm,
-                           link->gpu.stream));
-        NUNA_TRY(nuna_nccl_await(nccl, link->gpu.stream));
-        for (int rank = 0; rank < nccl->nranks; rank++)
-            memcpy(all + rank * bytes + at, link->pinned + rank * piece, piece);
-    }
-    return NUNACOLL_SUCCESS;
+    CUstream stream = link->gpu.stream;
+    CUdeviceptr own = buffer + nccl->rank * bytes;
+    NUNA_TRY_CU(MemcpyHtoDAsync, own, mine, bytes, stream);
+    NUNA_TRY(NUNA_NCCL(nccl, AllGather, (void *)own, (void *)buffer, bytes, NUNACOLL_UINT8,
+                       nccl->comm, stream));
+    /* First, since the copy would block with no deadline. */
+    NUNA_TRY(nuna_nccl_await(nccl, stream));
+    NUNA_TRY_CU(MemcpyDtoHAsync, all, buffer, nccl->nranks * bytes, stream);
+    return NUNA_CU(StreamSynchronize, stream);
+}
+
+static nunacoll_result_t gather(struct nuna_nccl_link *link, const void *mine, void *all,
+                                size_t bytes)
+{
+    CUdeviceptr buffer;
+    NUNA_TRY_CU(MemAllocAsync, &buffer, link->nccl.nranks * bytes, link->gpu.stream);
+    nunacoll_result_t status = gather_in(link, buffer, mine, all, bytes);
+    nuna_cu.MemFreeAsync(buffer, link->gpu.stream);
+    return status;
 }
 
 static nunacoll_result_t all_gather(void *context, const void *mine, void *all, size_t bytes)
@@ -32,24 +36,9 @@ static nunacoll_result_t all_gather(void *context, const void *mine, void *all, 
         return nuna_fail(NUNACOLL_REMOTE_ERROR, "an earlier exchange through NCCL failed");
     struct nuna_gpu_scope scope;
     NUNA_TRY(nuna_gpu_enter(&link->gpu, &scope));
-    nunacoll_result_t status = gather_in_pieces(link, mine, all, bytes);
+    nunacoll_result_t status = gather(link, mine, all, bytes);
     nuna_gpu_leave(&scope);
     link->stuck = status != NUNACOLL_SUCCESS;
-    return status;
-}
-
-static nunacoll_result_t open_gpu(struct nuna_nccl_link *link)
-{
-    NUNA_TRY(nuna_gpu_open(link->nccl.device, &link->gpu));
-    struct nuna_gpu_scope scope;
-    nunacoll_result_t status = nuna_gpu_enter(&link->gpu, &scope);
-    if (status == NUNACOLL_SUCCESS) {
-        status =
-            NUNA_CU(MemHostAlloc, (void **)&link->pinned, PINNED_BYTES, CU_MEMHOSTALLOC_DEVICEMAP);
-        nuna_gpu_leave(&scope);
-    }
-    if (status != NUNACOLL_SUCCESS)
-        nuna_gpu_close(&link->gpu);
     return status;
 }
 
@@ -64,7 +53,7 @@ nunacoll_result_t nuna_nccl_link_open(const struct nuna_nccl_source *nccl, bool 
                                     .exchange = {nccl->rank, nccl->nranks, made, all_gather, NULL},
                                     .owns_comm = owns_comm,
                                     .holders = 1};
-        status = open_gpu(made);
+        status = nuna_gpu_open(nccl->device, &made->gpu);
     } else {
         status = nuna_fail(NUNACOLL_SYSTEM_ERROR, "out of memory for an exchange through NCCL");
     }
@@ -85,13 +74,6 @@ void nuna_nccl_link_release(void *context)
         return;
     if (link->owns_comm)
         (link->stuck ? link->nccl.CommAbort : link->nccl.CommDestroy)(link->nccl.comm);
-    struct nuna_gpu_scope scope;
-    if (nuna_gpu_enter(&link->gpu, &scope) == NUNACOLL_SUCCESS) {
-        /* Freeing waits for the GPU, so under a kernel that is still stuck the buffer stays. */
-        if (nuna_cu.StreamQuery(link->gpu.stream) != CUDA_ERROR_NOT_READY)
-            nuna_cu.MemFreeHost(link->pinned);
-        nuna_gpu_leave(&scope);
-    }
     nuna_gpu_close(&link->gpu);
     free(link);
 }

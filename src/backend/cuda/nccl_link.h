@@ -10,7 +10,6 @@ struct nuna_nccl_link {
     struct nuna_nccl_source nccl;
     struct nuna_exchange exchange; /* its context is the link */
     struct nuna_gpu gpu;
-    char *pinned;
     bool owns_comm;
     bool stuck; /* a kernel of NCCL's may never end */
     int holders;

@@ -7,14 +7,7 @@
 #include "backend/cuda/nccl_api.h"
 #include "base/log.h"
 
-enum { WINDOW_ALIGNMENT = 4096, WINDOW_SYMMETRIC = 1 };
-
-/* In pinned memory, for the kernel that resolves addresses. NCCL writes its results here too. */
-struct board {
-    struct nuna_nccl_opaque devcomm;
-    void *window;
-    CUdeviceptr addresses[NUNACOLL_MAX_RANKS + 1];
-};
+enum { ALLOCATION_UNIT = 2 << 20, WINDOW_SYMMETRIC = 1, FIRST_WITH_UNEQUAL_SIZES = 23003 };
 
 struct mapper {
     const struct nuna_nccl_source *nccl;
@@ -23,9 +16,10 @@ struct mapper {
     const struct nuna_nccl_adapter *adapter;
     CUmodule module;
     CUfunction resolve;
-    struct board *board;
+    struct nuna_nccl_opaque devcomm; /* NCCL writes these two */
+    void *window;
     bool has_devcomm, has_multimem;
-    bool unsettled; /* a non-blocking NCCL may still write to the board */
+    bool unsettled; /* a non-blocking NCCL may still write to the mapper */
 };
 
 static nunacoll_result_t note(struct mapper *mapper, nunacoll_result_t status)
@@ -52,8 +46,8 @@ static nunacoll_result_t agree_on_health(const struct mapper *mapper)
 static nunacoll_result_t allocate(void *context, size_t bytes, struct nuna_memory *memory)
 {
     const struct mapper *mapper = context;
-    *memory = (struct nuna_memory){.bytes = (bytes + WINDOW_ALIGNMENT - 1) / WINDOW_ALIGNMENT *
-                                            WINDOW_ALIGNMENT};
+    *memory = (struct nuna_memory){.bytes = (bytes + ALLOCATION_UNIT - 1) / ALLOCATION_UNIT *
+                                            ALLOCATION_UNIT};
     return NUNA_NCCL(mapper->nccl, MemAlloc, (void **)&memory->address, memory->bytes);
 }
 
@@ -77,7 +71,7 @@ static bool multimem_on_offer(const struct mapper *mapper)
 static void destroy_devcomm(struct mapper *mapper)
 {
     if (mapper->has_devcomm)
-        mapper->nccl->DevCommDestroy(mapper->nccl->comm, &mapper->board->devcomm);
+        mapper->nccl->DevCommDestroy(mapper->nccl->comm, &mapper->devcomm);
     mapper->has_devcomm = mapper->has_multimem = false;
 }
 
@@ -87,8 +81,8 @@ static nunacoll_result_t try_devcomm(struct mapper *mapper, bool multimem)
     struct nuna_nccl_opaque requirements;
     mapper->adapter->require(&requirements, multimem);
     NUNA_TRY(agree_on_health(mapper));
-    nunacoll_result_t status = note(
-        mapper, NUNA_NCCL(nccl, DevCommCreate, nccl->comm, &requirements, &mapper->board->devcomm));
+    nunacoll_result_t status =
+        note(mapper, NUNA_NCCL(nccl, DevCommCreate, nccl->comm, &requirements, &mapper->devcomm));
     mapper->has_devcomm = status == NUNACOLL_SUCCESS;
     mapper->has_multimem = multimem;
     status = agree_or_decline(mapper->exchange, status);
@@ -119,27 +113,58 @@ static nunacoll_result_t register_window(struct mapper *mapper, const struct nun
                                          size_t bytes, void **window)
 {
     const struct nuna_nccl_source *nccl = mapper->nccl;
-    mapper->board->window = NULL;
+    mapper->window = NULL;
     NUNA_TRY(note(mapper, NUNA_NCCL(nccl, CommWindowRegister, nccl->comm, (void *)memory->address,
-                                    bytes, &mapper->board->window, WINDOW_SYMMETRIC)));
-    *window = mapper->board->window;
+                                    bytes, &mapper->window, WINDOW_SYMMETRIC)));
+    *window = mapper->window;
     return *window ? NUNACOLL_SUCCESS : nuna_fail(NUNACOLL_UNSUPPORTED, "NCCL gave no window");
+}
+
+/* What the adapter's kernel reads and writes. */
+struct board {
+    struct nuna_nccl_opaque devcomm;
+    CUdeviceptr addresses[NUNACOLL_MAX_RANKS + 1];
+};
+
+static nunacoll_result_t resolve_on(const struct mapper *mapper, CUdeviceptr board, bool multicast,
+                                    struct nuna_mapping *mapping)
+{
+    CUstream stream = mapper->gpu->stream;
+    int nranks = mapper->exchange->nranks, with_multicast = multicast;
+    CUdeviceptr devcomm = board + offsetof(struct board, devcomm);
+    CUdeviceptr addresses = board + offsetof(struct board, addresses);
+    void *arguments[] = {&mapping->state, &devcomm, &addresses, &with_multicast};
+    size_t bytes = nranks * sizeof(CUdeviceptr);
+    NUNA_TRY_CU(MemcpyHtoDAsync, devcomm, &mapper->devcomm, sizeof mapper->devcomm, stream);
+    NUNA_TRY_CU(LaunchKernel, mapper->resolve, 1, 1, 1, nranks, 1, 1, 0, stream, arguments, NULL);
+    NUNA_TRY_CU(MemcpyDtoHAsync, mapping->ranks, addresses, bytes, stream);
+    NUNA_TRY_CU(MemcpyDtoHAsync, &mapping->multicast, addresses + bytes, sizeof(CUdeviceptr),
+                stream);
+    return NUNA_CU(StreamSynchronize, stream);
 }
 
 static nunacoll_result_t resolve(const struct mapper *mapper, bool multicast,
                                  struct nuna_mapping *mapping)
 {
-    int nranks = mapper->exchange->nranks, with_multicast = multicast;
     CUdeviceptr board;
-    NUNA_TRY_CU(MemHostGetDevicePointer, &board, mapper->board, 0);
-    CUdeviceptr devcomm = board + offsetof(struct board, devcomm);
-    CUdeviceptr addresses = board + offsetof(struct board, addresses);
-    void *arguments[] = {&mapping->state, &devcomm, &addresses, &with_multicast};
-    NUNA_TRY_CU(LaunchKernel, mapper->resolve, 1, 1, 1, nranks, 1, 1, 0, mapper->gpu->stream,
-                arguments, NULL);
-    NUNA_TRY_CU(StreamSynchronize, mapper->gpu->stream);
-    memcpy(mapping->ranks, mapper->board->addresses, nranks * sizeof(CUdeviceptr));
-    mapping->multicast = mapper->board->addresses[nranks];
+    NUNA_TRY_CU(MemAllocAsync, &board, sizeof(struct board), mapper->gpu->stream);
+    nunacoll_result_t status = resolve_on(mapper, board, multicast, mapping);
+    nuna_cu.MemFreeAsync(board, mapper->gpu->stream);
+    return status;
+}
+
+/* Older versions map each peer's allocation at the size of their own, and hang if that fails. */
+static nunacoll_result_t check_sizes(const struct mapper *mapper, const struct nuna_memory *memory)
+{
+    const struct nuna_exchange *exchange = mapper->exchange;
+    size_t sizes[NUNACOLL_MAX_RANKS];
+    NUNA_TRY(exchange->all_gather(exchange->context, &memory->bytes, sizes, sizeof *sizes));
+    for (int rank = 1; rank < exchange->nranks; rank++)
+        if (sizes[rank] != sizes[0] && mapper->nccl->version < FIRST_WITH_UNEQUAL_SIZES)
+            return nuna_fail(NUNACOLL_INVALID_ARGUMENT,
+                             "before 2.30, NCCL's windows need allocations of one size, but rank "
+                             "0's has %zu MiB and rank %d's has %zu",
+                             sizes[0] >> 20, rank, sizes[rank] >> 20);
     return NUNACOLL_SUCCESS;
 }
 
@@ -156,6 +181,7 @@ static nunacoll_result_t map(void *context, const struct nuna_memory *memory, si
 {
     struct mapper *mapper = context;
     *mapping = (struct nuna_mapping){0};
+    NUNA_TRY(check_sizes(mapper, memory));
     if (!mapper->has_devcomm)
         NUNA_TRY(create_devcomm(mapper, multicast));
     NUNA_TRY(agree_on_health(mapper));
@@ -174,11 +200,10 @@ static void close_mapper(void *context)
 {
     struct mapper *mapper = context;
     destroy_devcomm(mapper);
-    if (mapper->board && !mapper->unsettled)
-        nuna_cu.MemFreeHost(mapper->board);
     if (mapper->module)
         nuna_cu.ModuleUnload(mapper->module);
-    free(mapper);
+    if (!mapper->unsettled)
+        free(mapper);
 }
 
 static nunacoll_result_t check_library(struct mapper *mapper)
@@ -203,10 +228,8 @@ static nunacoll_result_t prepare(struct mapper *mapper)
 {
     NUNA_TRY(check_library(mapper));
     struct nuna_memory trial;
-    NUNA_TRY(allocate(mapper, WINDOW_ALIGNMENT, &trial));
+    NUNA_TRY(allocate(mapper, ALLOCATION_UNIT, &trial));
     release(mapper, &trial);
-    NUNA_TRY_CU(MemHostAlloc, (void **)&mapper->board, sizeof *mapper->board,
-                CU_MEMHOSTALLOC_DEVICEMAP);
     NUNA_TRY_CU(ModuleLoadData, &mapper->module, mapper->adapter->kernels);
     return NUNA_CU(ModuleGetFunction, &mapper->resolve, mapper->module, "nuna_nccl_resolve");
 }

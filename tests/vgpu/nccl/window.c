@@ -140,7 +140,10 @@ static ncclResult_t map_team(ncclComm_t comm, struct window *window)
         status = fail(ncclInternalError, "vgpu has room for 4 GiB of windows");
     for (int member = 0; member < comm->team.size && status == ncclSuccess; member++) {
         int rank = first_member(comm) + member;
-        status = map_member(comm, window, member, fds[rank], all[rank].bytes);
+        if (NCCL_VERSION_CODE < NCCL_VERSION(2, 30, 0) && all[rank].bytes != mine.bytes)
+            status = fail(ncclUnhandledCudaError, "the ranks' allocations differ in size");
+        else
+            status = map_member(comm, window, member, fds[rank], all[rank].bytes);
     }
     close_all(fds, comm->nranks);
     return bootstrap_agree(&comm->bootstrap, status);
