@@ -41,7 +41,7 @@ NUNA_HOT nunacoll_result_t launch(struct nunacoll_comm *comm, const struct nuna_
 }
 
 struct noted_call {
-    struct nuna_step step;
+    struct nuna_launch_step launch;
     const struct nuna_plan *plan;
     struct nuna_call call;
 };
@@ -57,8 +57,12 @@ __attribute__((noinline)) static nunacoll_result_t
 note_call(struct nunacoll_comm *comm, const struct nuna_plan *plan, const struct nuna_call *call)
 {
     struct noted_call noted = {
-        {sizeof noted, run_noted_call, NULL, comm, comm->backend->launch_blocks}, plan, *call};
-    return nuna_group_submit(&noted.step);
+        {{sizeof noted, run_noted_call, NULL, comm, comm->backend->launch_blocks},
+         call->stream,
+         false},
+        plan,
+        *call};
+    return nuna_group_submit(&noted.launch.step);
 }
 
 NUNA_HOT nunacoll_result_t submit(struct nunacoll_comm *comm, const struct nuna_call *call,

@@ -51,6 +51,7 @@ struct nunacoll_comm {
     struct nuna_roster *roster; /* NULL for one rank, and across machines */
     struct nuna_worker watcher;
     struct nuna_worker helper; /* runs this rank's blocking steps in a group */
+    int launches_this_turn;
 
     pthread_mutex_t failing;
     char failure_message[NUNA_MESSAGE_BYTES];

@@ -4,6 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* A stream holds about 1,000 pending operations and then blocks, and a call makes two. */
+enum { LAUNCHES_PER_TURN = 128, MAX_HELD = 2 * NUNACOLL_MAX_RANKS };
+
 enum { FIRST_BYTES = 64 << 10, FIRST_LANES = 2 * NUNACOLL_MAX_RANKS };
 
 struct outcome {
@@ -185,6 +188,51 @@ static void run_lane(void *argument)
             keep_first(&lane->outcome, run_step(step), nuna_last_message());
 }
 
+/* Launches that wait for the next turn: the first of each pair of communicator and stream. */
+struct held {
+    int count;
+    const struct nuna_launch_step *first[MAX_HELD];
+};
+
+/* A launch that must wait holds back the later ones of its communicator and of its stream. */
+static bool must_wait(struct held *held, const struct nuna_launch_step *launch)
+{
+    const struct nunacoll_comm *comm = launch->step.comm;
+    bool waits = comm->launches_this_turn == LAUNCHES_PER_TURN;
+    for (int i = 0; i < held->count; i++) {
+        const struct nuna_launch_step *other = held->first[i];
+        bool same_stream = other->stream == launch->stream &&
+                           other->step.comm->settings.device == comm->settings.device;
+        if (same_stream && other->step.comm == comm)
+            return true;
+        waits |= same_stream || other->step.comm == comm;
+    }
+    if (waits)
+        held->first[held->count++] = launch;
+    return waits;
+}
+
+/* Communicators take turns, so that one rank's stream does not fill up with calls that wait for
+ * another's. Returns whether any launch is left. */
+static bool launch_one_turn(struct group *group)
+{
+    struct held held;
+    held.count = 0;
+    for (struct nuna_step *step = NULL; (step = step_after(group, step));)
+        if (!step->blocks)
+            step->comm->launches_this_turn = 0;
+    for (struct nuna_step *step = NULL;
+         held.count < MAX_HELD && (step = step_after(group, step));) {
+        struct nuna_launch_step *launch = (struct nuna_launch_step *)step;
+        if (step->blocks || launch->launched || must_wait(&held, launch))
+            continue;
+        launch->launched = true;
+        step->comm->launches_this_turn++;
+        keep_first(&group->outcome, run_step(step), nuna_last_message());
+    }
+    return held.count > 0;
+}
+
 /* GPU launches come last, so that no set-up waits behind a kernel, and stay on the calling thread,
  * to which a stream capture may belong. */
 static void run_steps(struct group *group)
@@ -199,9 +247,8 @@ static void run_steps(struct group *group)
             nuna_worker_wait(worker_of(lane));
         keep_first(&group->outcome, lane->outcome.status, lane->outcome.message);
     }
-    for (struct nuna_step *step = NULL; (step = step_after(group, step));)
-        if (!step->blocks)
-            keep_first(&group->outcome, run_step(step), nuna_last_message());
+    while (launch_one_turn(group))
+        continue;
 }
 
 static void drop_steps(struct group *group)

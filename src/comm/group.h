@@ -14,6 +14,13 @@ struct nuna_step {
     bool blocks;
 };
 
+/* A step that does not block is a launch, and begins with this. */
+struct nuna_launch_step {
+    struct nuna_step step;
+    void *stream;
+    bool launched;
+};
+
 /* How many threads are inside a group. It spares most calls a look at thread-local storage. */
 extern __attribute__((visibility("hidden"))) atomic_int nuna_open_groups;
 

@@ -1,6 +1,7 @@
 /* One thread drives several ranks; splits; the bookkeeping of windows. */
 #include <string.h>
 
+#include "comm/comm.h"
 #include "tests/comm/crew.h"
 #include "tests/support/harness.h"
 
@@ -136,6 +137,53 @@ static void groups_take_72_ranks_and_thousands_of_calls(void **state)
                  drive_host_ranks);
 }
 
+enum { LONG_GROUP = 1000, STREAM_DEPTH = 500 };
+
+/* A call's count is its place among those of its stream. */
+static size_t queued[2];
+static bool out_of_order, stream_filled;
+
+static nunacoll_result_t queue_call(void *state, const struct nuna_plan *plan,
+                                    const struct nuna_call *call)
+{
+    (void)state, (void)plan;
+    size_t *mine = call->stream, other = queued[mine == queued];
+    out_of_order |= call->count != ++*mine;
+    stream_filled |= *mine > other + STREAM_DEPTH;
+    return NUNACOLL_SUCCESS;
+}
+
+/* Two ranks with a stream each, noted rank by rank; a third follows on the first one's stream. */
+static void note_rank_by_rank(struct rig_rank *rank)
+{
+    static char data[LONG_GROUP + 1];
+    nunacoll_comm_t comms[3];
+    rank->config.backend = NUNACOLL_BACKEND_HOST;
+    RIG_OK(rank, nunacoll_comm_init_all(comms, 3, NULL, &rank->config));
+    struct nuna_backend queueing = nuna_host_backend;
+    queueing.launch_blocks = false;
+    queueing.launch = queue_call;
+    RIG_OK(rank, nunacoll_group_start());
+    for (int i = 0; i < 3; i++) {
+        comms[i]->backend = &queueing;
+        for (size_t count = i < 2 ? 1 : LONG_GROUP + 1; count <= LONG_GROUP + (i == 2); count++)
+            RIG_OK(rank, nunacoll_all_reduce(data, data, count, NUNACOLL_INT8, NUNACOLL_SUM,
+                                             comms[i], &queued[i % 2]));
+    }
+    RIG_OK(rank, nunacoll_group_end());
+    RIG_CHECK(rank, queued[0] == LONG_GROUP + 1 && queued[1] == LONG_GROUP, "calls were lost");
+    RIG_CHECK(rank, !out_of_order, "a stream's calls changed their order");
+    RIG_CHECK(rank, !stream_filled, "one rank ran so far ahead that its stream would block");
+    for (int i = 0; i < 3; i++)
+        RIG_OK(rank, nunacoll_comm_destroy(comms[i]));
+}
+
+static void launches_take_turns_and_keep_each_streams_order(void **state)
+{
+    (void)state;
+    crew_run(OWN_INIT(.nranks = 1, .settings = "SLOT_BYTES=256"), note_rank_by_rank);
+}
+
 static void split_in_two(struct rig_rank *rank)
 {
     static const int colors[] = {7, NUNACOLL_SPLIT_NO_COLOR, 7, 0, 7};
@@ -199,5 +247,6 @@ static void ranks_agree_on_window_ids_up_to_the_limit(void **state)
 NUNA_TEST_MAIN("groups", cmocka_unit_test(one_thread_inits_splits_registers_and_calls),
                cmocka_unit_test(a_bad_argument_cancels_its_group),
                cmocka_unit_test(groups_take_72_ranks_and_thousands_of_calls),
+               cmocka_unit_test(launches_take_turns_and_keep_each_streams_order),
                cmocka_unit_test(a_split_orders_by_key_and_outlives_its_parent),
                cmocka_unit_test(ranks_agree_on_window_ids_up_to_the_limit))

@@ -106,40 +106,28 @@ static uint64_t doomed_driver_call;
 static struct nuna_driver plain_driver;
 
 /* Nothing can be done about a driver that refuses to free, so these calls get a second try. */
-#define FREEING_CALLS(X)                                                                           \
-    X(EventDestroy, CUevent)                                                                       \
-    X(GraphDestroy, CUgraph)                                                                       \
-    X(GraphExecDestroy, CUgraphExec) X(MemFree, CUdeviceptr) X(MemFreeHost, void *)                \
-        X(MemRelease, CUmemGenericAllocationHandle) X(ModuleUnload, CUmodule)
-
 #define INSIST(name, type)                                                                         \
     static CUresult insist_##name(type object)                                                     \
     {                                                                                              \
         return plain_driver.name(object) ? plain_driver.name(object) : CUDA_SUCCESS;               \
     }
-FREEING_CALLS(INSIST)
-
-static CUresult insist_MemUnmap(CUdeviceptr address, size_t bytes)
-{
-    return plain_driver.MemUnmap(address, bytes) ? plain_driver.MemUnmap(address, bytes)
-                                                 : CUDA_SUCCESS;
-}
-
-static CUresult insist_MemAddressFree(CUdeviceptr address, size_t bytes)
-{
-    return plain_driver.MemAddressFree(address, bytes) ? plain_driver.MemAddressFree(address, bytes)
-                                                       : CUDA_SUCCESS;
-}
-
-#define INSTALL(name, type) nuna_cu.name = insist_##name;
+INSIST(EventDestroy, CUevent)
+INSIST(GraphDestroy, CUgraph)
+INSIST(GraphExecDestroy, CUgraphExec)
+INSIST(MemFree, CUdeviceptr)
+INSIST(MemRelease, CUmemGenericAllocationHandle)
+INSIST(ModuleUnload, CUmodule)
 
 static void arm_driver(int nth)
 {
     if (!plain_driver.Init) {
         plain_driver = nuna_cu;
-        FREEING_CALLS(INSTALL)
-        nuna_cu.MemUnmap = insist_MemUnmap;
-        nuna_cu.MemAddressFree = insist_MemAddressFree;
+        nuna_cu.EventDestroy = insist_EventDestroy;
+        nuna_cu.GraphDestroy = insist_GraphDestroy;
+        nuna_cu.GraphExecDestroy = insist_GraphExecDestroy;
+        nuna_cu.MemFree = insist_MemFree;
+        nuna_cu.MemRelease = insist_MemRelease;
+        nuna_cu.ModuleUnload = insist_ModuleUnload;
     }
     char text[16];
     snprintf(text, sizeof text, "%d", nth);
