@@ -1,0 +1,140 @@
+/* Drivers and builds that differ from the usual, and ranks that share a GPU. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tests/support/harness.h"
+#include "tests/support/rig_cuda.h"
+
+static void run(struct rig_options options, rig_body body)
+{
+    if (rig_platform()->backend != NUNACOLL_BACKEND_CUDA)
+        skip();
+    rig_run(&options, body);
+}
+
+static void join(struct rig_rank *rank)
+{
+    RIG_OK(rank,
+           nunacoll_comm_init_rank(&rank->comm, rank->nranks, rank->id, rank->rank, &rank->config));
+}
+
+/* ---- Dependent launch. Each rank is a process, with its own table of driver functions. ---- */
+
+enum setting { USUAL, BUILT_FOR_SM80, DRIVER_FOR_12_2 };
+
+static struct nuna_driver real;
+static bool started_early;
+
+static CUresult note_launch(const CUlaunchConfig *config, CUfunction kernel, void **parameters,
+                            void **extra)
+{
+    started_early |= config->numAttrs > 0;
+    return real.LaunchKernelEx(config, kernel, parameters, extra);
+}
+
+static CUresult claim_sm80(int *value, CUfunction_attribute attribute, CUfunction kernel)
+{
+    *value = 80;
+    return attribute == CU_FUNC_ATTRIBUTE_PTX_VERSION
+               ? CUDA_SUCCESS
+               : real.FuncGetAttribute(value, attribute, kernel);
+}
+
+static void launch_in_setting(struct rig_rank *rank)
+{
+    enum setting setting = *(const enum setting *)rank->context;
+    real = nuna_cu;
+    nuna_cu.LaunchKernelEx = note_launch;
+    if (setting == BUILT_FOR_SM80)
+        nuna_cu.FuncGetAttribute = claim_sm80;
+    if (setting == DRIVER_FOR_12_2)
+        nuna_cu.GraphAddDependencies = NULL;
+    join(rank);
+    RIG_OK(rank, nunacoll_barrier(rank->comm, rank->stream));
+    rig_sync(rank);
+    RIG_CHECK(rank, started_early == (setting == USUAL), "dependent launch is wrongly %s",
+              started_early ? "on" : "off");
+
+    nunacoll_comm_info_t info = {.size = sizeof info};
+    RIG_OK(rank, nunacoll_comm_get_info(rank->comm, &info));
+    RIG_CHECK(rank, !rig_platform()->emulated || !info.multicast == (setting == BUILT_FOR_SM80),
+              "multicast is wrongly %s", info.multicast ? "on" : "off");
+}
+
+static void only_code_and_drivers_that_can_wait_start_early(void **state)
+{
+    (void)state;
+    if (rig_platform()->architecture < 90)
+        skip();
+    for (enum setting setting = USUAL; setting <= DRIVER_FOR_12_2; setting++)
+        run(
+            (struct rig_options){
+                .nranks = 2, .mode = RIG_PROCESSES, .context = &setting, .without_comm = true},
+            launch_in_setting);
+}
+
+/* ---- One GPU ---- */
+
+static void queue_barrier(struct rig_rank *rank, void *unused)
+{
+    (void)unused;
+    RIG_OK(rank, nunacoll_barrier(rank->comm, rank->stream));
+}
+
+static void destroy_under_a_replay(struct rig_rank *rank)
+{
+    struct rig_graph *graph = rig_graph_capture(rank, queue_barrier, NULL);
+    if (rank->rank == 1)
+        rig_delay(rank, 300000, rank->stream);
+    rig_graph_replay(rank, graph);
+    rig_barrier(rank);
+    RIG_OK(rank, nunacoll_comm_destroy(rank->comm));
+    rank->comm = NULL;
+    rig_graph_free(rank, graph); /* its wait fails if the replay has faulted */
+}
+
+static void destroy_waits_for_replays_on_a_shared_gpu(void **state)
+{
+    (void)state;
+    run((struct rig_options){.nranks = 2, .gpus = 1}, destroy_under_a_replay);
+}
+
+/* The driver has read the variable by now, so it keeps its queues. */
+static void join_with_few_queues(struct rig_rank *rank)
+{
+    static FILE *log;
+    static int usual;
+    const char *queues = rank->context;
+    if (rank->rank == 0) {
+        setenv("CUDA_DEVICE_MAX_CONNECTIONS", queues, 1);
+        log = tmpfile();
+        usual = dup(STDERR_FILENO);
+        RIG_CHECK(rank, log && dup2(fileno(log), STDERR_FILENO) >= 0, "cannot catch the log");
+    }
+    rig_barrier(rank);
+    join(rank);
+    rig_barrier(rank);
+    if (rank->rank != 0)
+        return;
+    char text[1024] = "";
+    dup2(usual, STDERR_FILENO);
+    RIG_CHECK(rank, pread(fileno(log), text, sizeof text - 1, 0) >= 0, "cannot read the log");
+    bool warned = strstr(text, "2 ranks share a GPU") != NULL;
+    RIG_CHECK(rank, warned == (strcmp(queues, "3") == 0), "with %s queues the log is \"%s\"",
+              queues, text);
+}
+
+static void too_few_hardware_queues_get_a_warning(void **state)
+{
+    (void)state;
+    struct rig_options options = {.nranks = 2, .gpus = 1, .without_comm = true, .context = "3"};
+    run(options, join_with_few_queues);
+    options.context = "4";
+    run(options, join_with_few_queues);
+}
+
+NUNA_TEST_MAIN("driver", cmocka_unit_test(only_code_and_drivers_that_can_wait_start_early),
+               cmocka_unit_test(destroy_waits_for_replays_on_a_shared_gpu),
+               cmocka_unit_test(too_few_hardware_queues_get_a_warning))
