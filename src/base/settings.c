@@ -84,7 +84,8 @@ static const struct setting table[] = {
     {FIELD(PDL, dependent_launch, FLAG), .initial = "on",
      .help = "Programmatic dependent launch, on sm_90 and later."},
     {FIELD(L2_HINTS, l2_hints, FLAG), .initial = "off",
-     .help = "Asks the GPU's L2 to keep scratch and to evict user data first."},
+     .help = "Asks the GPU's L2 to keep scratch and to evict user data first. "
+             "Also on if tuning found it faster for the machine in NUNACOLL_MACHINE."},
     {FIELD(SIMD, simd, FLAG), .initial = "on", .help = "`off` takes the portable CPU kernels."},
     {FIELD(SLOT_BYTES, slot_bytes, SIZE), .most = UINT64_MAX, .initial = "0", .shared = true,
      .help = "Caps each slot of scratch, so that small calls take several chunks. 0 for no cap."},

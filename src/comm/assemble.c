@@ -101,6 +101,7 @@ static nunacoll_result_t trust_saved_machine(struct nunacoll_comm *comm)
                                          : NUNACOLL_SUCCESS));
     NUNA_TRY(nuna_exchange_broadcast(comm->exchange, 0, &machine->chip, sizeof machine->chip));
     NUNA_TRY(nuna_exchange_broadcast(comm->exchange, 0, &machine->tuning, sizeof machine->tuning));
+    comm->settings.l2_hints |= machine->tuning.l2_hints == NUNA_WON;
     for (int rank = 0; rank < comm->nranks; rank++)
         NUNA_TRY(nuna_exchange_broadcast(comm->exchange, 0, &machine->devices[rank].locality,
                                          sizeof(struct nuna_locality)));
