@@ -35,10 +35,9 @@ include(Cuda)
 include(Nccl)
 
 foreach(folder src/base topology src/kernels src/kernels/cpu src/backend src/backend/host
-               src/backend/cuda src/routing src/placement src/planner src/workload src/comm src/shim tools perf)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+               src/backend/cuda src/routing src/placement src/planner src/workload src/comm src/shim
+               tools perf)
+  add_subdirectory(${folder})
 endforeach()
 
 include(Install)

@@ -39,6 +39,4 @@ if(NUNACOLL_HAVE_NCCL)
   target_link_libraries(nunacoll-bench PRIVATE nuna_nccl_headers)
 endif()
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/shim/CMakeLists.txt)
-  add_subdirectory(shim)
-endif()
+add_subdirectory(shim)

@@ -3,7 +3,5 @@ target_link_libraries(nuna_test_harness PUBLIC PkgConfig::cmocka Threads::Thread
 
 foreach(folder vgpu vgpu/runtime vgpu/nccl support base topology planner probe comm host collectives
                cuda machines mutants nccl bench shim abi install examples fuzz)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+  add_subdirectory(${folder})
 endforeach()

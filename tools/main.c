@@ -4,12 +4,6 @@
 #include "nunacoll.h"
 #include "tools/commands.h"
 
-#pragma weak nuna_topo_command
-#pragma weak nuna_probe_command
-#pragma weak nuna_plan_command
-#pragma weak nuna_run_command
-#pragma weak nuna_doctor_command
-
 static const struct command {
     const char *name;
     int (*run)(int argc, char **argv);

@@ -1,4 +1,4 @@
 add_library(nuna_planner STATIC
-  candidates.c cost.c footprint.c planner.c scratch.c slots.c study.c walk.c)
+  candidates.c cost.c footprint.c host.c host_cost.c host_slots.c planner.c scratch.c slots.c
+  study.c walk.c)
 target_link_libraries(nuna_planner PUBLIC nuna_routing nuna_placement)
-include(${CMAKE_CURRENT_SOURCE_DIR}/host.cmake OPTIONAL)

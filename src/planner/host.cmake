@@ -1,1 +1,0 @@
-target_sources(nuna_planner PRIVATE host.c host_cost.c host_slots.c)

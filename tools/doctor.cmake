@@ -1,8 +1,0 @@
-target_sources(nunacoll-tool PRIVATE doctor.c doctor_trials.c)
-target_link_libraries(nunacoll-tool PRIVATE nunacoll)
-if(NUNACOLL_HAVE_CUDA)
-  target_sources(nunacoll-tool PRIVATE doctor_cuda.c)
-  target_link_libraries(nunacoll-tool PRIVATE nuna_backend_cuda)
-else()
-  target_sources(nunacoll-tool PRIVATE doctor_host_only.c)
-endif()

@@ -1,1 +1,0 @@
-target_sources(nunacoll-tool PRIVATE probe.c)

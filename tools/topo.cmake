@@ -1,6 +1,0 @@
-target_sources(nunacoll-tool PRIVATE topo.c topo_live.c topo_summary.c)
-target_link_libraries(nunacoll-tool PRIVATE nuna_importers nuna_backend)
-if(NUNACOLL_HAVE_CUDA)
-  target_link_libraries(nunacoll-tool PRIVATE nuna_backend_cuda)
-  set_source_files_properties(topo_live.c PROPERTIES COMPILE_DEFINITIONS NUNA_HAVE_CUDA)
-endif()
