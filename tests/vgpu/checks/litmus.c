@@ -81,8 +81,10 @@ static void check(const struct litmus *test)
 #define FENCE(kind) "fence." kind ";"
 
 /* Message passing: the flag Y is seen, and the data X is not. */
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are strings that join
 #define MESSAGE(name, verdict, gpus, release, acquire)                                             \
     LITMUS(name, verdict, gpus, SET(WEAK, X) release, acquire READS(0, WEAK, X))
+// NOLINTEND(bugprone-macro-parentheses)
 #define FENCED(name, verdict, gpus, kind)                                                          \
     MESSAGE(name, verdict, gpus, FENCE(kind) SET(RELAXED, Y), AWAIT(RELAXED, Y) FENCE(kind))
 

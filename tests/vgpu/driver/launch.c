@@ -28,6 +28,8 @@ static CUresult gather_parameters(const struct ptx_function *code, void **parame
     REQUIRE(parameters || !code->parameter_bytes ||
                 (buffer && bytes && *bytes >= code->parameter_bytes),
             INVALID_VALUE);
+    if (!parameters && !buffer)
+        return CUDA_SUCCESS;
     command->data_bytes = code->parameter_bytes;
     command->data = vgpu_zeroed(code->parameter_bytes);
     for (size_t i = 0; i < code->parameters.count; i++) {

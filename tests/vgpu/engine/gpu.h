@@ -38,7 +38,7 @@ void gpu_wake_spinners(int gpu);
 bool gpu_release_held(int gpu, bool all);
 
 /* Ends the GPU's kernels. Until its error is cleared, later work ends without running. */
-void gpu_fail(int gpu, CUresult error);
+void gpu_fail(int index, CUresult error);
 
 /* Unmaps memory, once nothing in the engine points into it. */
 void engine_unmap(struct vgpu_mapping *mapping);

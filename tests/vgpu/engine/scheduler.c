@@ -157,14 +157,13 @@ static void *run(void *unused)
     fesetenv(FE_DFL_ENV);
     vgpu_lock();
     for (;;) {
-        if (vgpu_config.exact && !work_is_awaited())
-            vgpu_nap(FOREVER);
-        else if (take_turn() || relent())
+        bool may_run = !vgpu_config.exact || work_is_awaited();
+        if (may_run && (take_turn() || relent()))
             vgpu_admit_callers();
-        else if (!any_blocks())
-            vgpu_nap(FOREVER);
-        else
+        else if (may_run && any_blocks())
             wait_for_news();
+        else
+            vgpu_nap(FOREVER);
     }
     return unused;
 }

@@ -122,7 +122,7 @@ struct work *work_after_all(int gpu)
     for (struct work *work = marker->older; work; work = work->older)
         work_depend(marker, work, ENDED);
     work_submit(marker);
-    return marker;
+    return marker; // NOLINT(clang-analyzer-unix.Malloc): the caller's reference remains
 }
 
 static void await_post(sem_t *semaphore, uint64_t nanoseconds)

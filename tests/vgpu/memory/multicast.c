@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "memory/order.h"
+
 enum { BINDINGS_PER_GPU = 32 };
 
 struct binding {
@@ -143,8 +145,11 @@ void vgpu_multicast_refresh(struct vgpu_memory *group)
                                                           binding->memory_offset, binding->bytes});
         }
     }
-    for (size_t i = 0; i < known_count; i++)
+    for (size_t i = 0; i < known_count; i++) {
+        if (known[i].memory->references == 1)
+            vgpu_order_reset();
         vgpu_memory_release(known[i].memory);
+    }
     free(known);
     group->members_version = version;
 }

@@ -6,7 +6,8 @@
 
 enum { LANES = 32, MAX_OUTPUTS = 8, MAX_INPUTS = 10, NO_GUARD = -1 };
 
-/* One register of a warp. Bits above its type's width mean nothing. A 128-bit register is two rows. */
+/* One register of a warp. Bits above its type's width mean nothing. A 128-bit register is two rows.
+ */
 struct ptx_row {
     uint64_t lane[LANES];
 };

@@ -5,7 +5,7 @@
 #include "sm/access.h"
 
 void counting_start(vgpu_observer *observer, void *context);
-size_t counting_stop(const struct vgpu_counters *const **launches);
+size_t counting_stop(const struct vgpu_counters *const **result);
 
 /* Returns NULL unless counting. */
 struct vgpu_counters *counting_add_launch(const struct grid *grid);

@@ -122,10 +122,12 @@ __attribute__((format(printf, 5, 6), cold)) void warp_fault(struct warp *warp,
                                                             CUresult error, const char *format,
                                                             ...);
 
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares `lane`
 #define FOR_LANES(lane, lanes)                                                                     \
     for (uint32_t lane##_rest = (lanes), lane = 0;                                                 \
          lane##_rest && ((lane) = __builtin_ctz(lane##_rest), true);                               \
          lane##_rest &= lane##_rest - 1)
+// NOLINTEND(bugprone-macro-parentheses)
 
 static inline unsigned threads_per_block(const struct launch_shape *shape)
 {

@@ -71,26 +71,27 @@ static bool parse_focus(int flag, const char *text, struct focus *focus)
 
 static bool parse_flag(int flag, const struct option *option, struct plan *plan)
 {
+    const char *text = optarg ? optarg : "";
     uint64_t seed;
     size_t used = strlen(plan->focus_flags);
     switch (flag) {
     case 'n':
-        return parse_number(optarg, &plan->schedules);
+        return parse_number(text, &plan->schedules);
     case 'T':
         plan->schedules = UINT32_MAX;
-        return parse_number(optarg, &plan->seconds) && plan->seconds > 0;
+        return parse_number(text, &plan->seconds) && plan->seconds > 0;
     case 'F':
-        return parse_number(optarg, &plan->first);
+        return parse_number(text, &plan->first);
     case 's':
-        if (!parse_number(optarg, &seed))
+        if (!parse_number(text, &seed))
             return false;
         plan->first = seed;
         plan->schedules = seed % SEEDS_PER_SESSION + 1;
         return plan->focus.verbose = true;
     default:
         snprintf(plan->focus_flags + used, sizeof plan->focus_flags - used, " --%s%s%s",
-                 option->name, optarg ? " " : "", optarg ? optarg : "");
-        return parse_focus(flag, optarg, &plan->focus);
+                 option->name, *text ? " " : "", text);
+        return parse_focus(flag, text, &plan->focus);
     }
 }
 
