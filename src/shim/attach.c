@@ -2,6 +2,7 @@
 
 #include <string.h>
 #include <sys/random.h>
+#include <unistd.h>
 
 #include "shim/engine.h"
 #include "shim/process.h"
@@ -53,6 +54,21 @@ static nunacoll_result_t prepare(struct nuna_shim_comm *comm, int device)
     return nuna_engine_load();
 }
 
+/* Containers on one kernel share its GPUs, whatever their names. */
+static void locate(const struct nuna_shim_comm *comm, struct nuna_ballot *ballot)
+{
+    char kernel[40] = "";
+    FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
+    if (!file || !fgets(kernel, sizeof kernel, file))
+        gethostname(kernel, sizeof kernel - 1);
+    if (file)
+        fclose(file);
+    snprintf(ballot->machine, sizeof ballot->machine, "%s%u", kernel,
+             (unsigned)nuna_shim.settings.host_id);
+    struct nccl_team (*find_team)(ncclComm_t) = nuna_real_find("ncclTeamLsa");
+    ballot->one_team = find_team && find_team(comm->handle).nranks == comm->state.nranks;
+}
+
 static nunacoll_result_t hold_vote(struct nuna_shim_comm *comm, struct nuna_ballot *ballot)
 {
     /* Another thread may be capturing a graph. */
@@ -61,6 +77,7 @@ static nunacoll_result_t hold_vote(struct nuna_shim_comm *comm, struct nuna_ball
     NUNA_TRY_CU(ThreadExchangeStreamCaptureMode, &mode);
     if (getrandom(&ballot->key, sizeof ballot->key, 0) < 0)
         ballot->key = (uintptr_t)comm;
+    locate(comm, ballot);
     return nuna_vote(comm, ballot, watch);
 }
 
@@ -76,11 +93,6 @@ static nunacoll_result_t start_engine(struct nuna_shim_comm *comm)
     nuna_engine.comm_get_info(engine, &info);
     comm->state.spans_machines = strcmp(info.mapping, "hierarchical") == 0;
     comm->state.needs_nccl_alive = strcmp(info.mapping, "vmm") != 0;
-    if (comm->state.spans_machines && !nuna_shim.settings.invariant) {
-        nuna_engine.comm_destroy(engine);
-        comm->service = NUNA_SEVERAL_MACHINES;
-        return NUNACOLL_SUCCESS;
-    }
     if (info.rank == 0)
         nuna_info("the shim serves %d ranks, mapped by %s", info.nranks, info.mapping);
     comm->engine = engine;
@@ -118,9 +130,11 @@ static void attach(struct nuna_shim_comm *comm)
     }
 
     state->key = ballot.key;
+    bool one_domain =
+        (ballot.one_machine || ballot.one_team) && state->nranks <= NUNACOLL_MAX_RANKS;
     if (ballot.status != NUNACOLL_SUCCESS)
         status = nuna_fail(ballot.status, "%s", ballot.reason);
-    else if (state->nranks > NUNACOLL_MAX_RANKS && !settings->invariant)
+    else if (!one_domain && !settings->invariant)
         comm->service = NUNA_SEVERAL_MACHINES;
     else
         status = start_engine(comm);

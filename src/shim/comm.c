@@ -41,7 +41,7 @@ static struct nuna_shim_comm *free_entry(_Atomic(struct nuna_shim_comm *) *bucke
     return comm;
 }
 
-struct nuna_shim_comm *nuna_shim_comm_add(ncclComm_t handle)
+struct nuna_shim_comm *nuna_shim_comm_add(ncclComm_t handle, bool nonblocking)
 {
     pthread_mutex_lock(&table_lock);
     /* NCCL frees a communicator by itself when its init fails. */
@@ -52,7 +52,7 @@ struct nuna_shim_comm *nuna_shim_comm_add(ncclComm_t handle)
     if (comm) {
         comm->reserved = true;
         entries_reserved++;
-        comm->state = (struct nuna_shim_state){.nranks = 1};
+        comm->state = (struct nuna_shim_state){.nranks = 1, .nonblocking = nonblocking};
         comm->service = NUNA_SET_UP_FAILED;
         comm->cancelled = comm->record_owed = comm->flushing = false;
         atomic_store(&comm->handle, handle);
@@ -112,7 +112,7 @@ void nuna_shim_comm_destroy_engine(struct nuna_shim_comm *comm)
         nuna_engine.comm_destroy(engine);
 }
 
-static ncclResult_t engine_state(struct nuna_shim_comm *comm)
+static ncclResult_t engine_state(struct nuna_shim_comm *comm, bool until_idle)
 {
     ncclResult_t result = ncclSuccess;
     nunacoll_result_t error = NUNACOLL_SUCCESS;
@@ -120,10 +120,10 @@ static ncclResult_t engine_state(struct nuna_shim_comm *comm)
     if (comm->engine)
         nuna_engine.comm_get_async_error(comm->engine, &error);
     /* After a revoke or a shrink, the program waits for the communicator to show success. */
-    if (error != NUNACOLL_SUCCESS && (comm->service == NUNA_TAKEN || comm->flushing))
+    if (error != NUNACOLL_SUCCESS && comm->service == NUNA_TAKEN)
         result =
             nuna_shim_fail(nuna_shim_result(error), "%s", nuna_engine.last_error(comm->engine));
-    else if (comm->engine && comm->flushing && nuna_order_busy(&comm->order))
+    else if (comm->engine && until_idle && nuna_order_busy(&comm->order))
         result = ncclInProgress;
     pthread_mutex_unlock(&comm->engine_lock);
     return result;
@@ -180,21 +180,59 @@ static ncclResult_t pay_record(struct nuna_shim_comm *comm, ncclComm_t handle)
 
 /* ---- Progress ---- */
 
+static ncclResult_t aborted(void)
+{
+    return nuna_shim_fail(ncclInvalidUsage, "the communicator was aborted");
+}
+
+static ncclResult_t finalize_if_idle(struct nuna_shim_comm *comm, ncclComm_t handle)
+{
+    pthread_mutex_lock(&comm->launch_lock);
+    ncclResult_t state = nuna_real_state(handle);
+    if (state == ncclSuccess && comm->flushing &&
+        (state = engine_state(comm, true)) == ncclSuccess) {
+        comm->service = NUNA_CLOSED;
+        state = NUNA_REAL(CommFinalize, handle);
+        comm->flushing = false;
+    }
+    pthread_mutex_unlock(&comm->launch_lock);
+    return state;
+}
+
 ncclResult_t nuna_shim_comm_poll(struct nuna_shim_comm *comm, ncclComm_t handle)
 {
     if (comm->setups)
         return ncclInProgress;
     if (comm->state.failure)
         return nuna_shim_fail(comm->state.failure, "%s", comm->state.failure_text);
+    if (comm->flushing)
+        return finalize_if_idle(comm, handle);
     ncclResult_t state = comm->record_owed ? pay_record(comm, handle) : nuna_real_state(handle);
-    return state == ncclSuccess ? engine_state(comm) : state;
+    return state == ncclSuccess ? engine_state(comm, false) : state;
+}
+
+ncclResult_t nuna_shim_comm_finalize(struct nuna_shim_comm *comm, ncclComm_t handle)
+{
+    ncclResult_t state = nuna_shim_comm_settle(comm, handle);
+    while (state == ncclSuccess && (state = engine_state(comm, true)) == ncclInProgress) {
+        if (comm->state.nonblocking) {
+            comm->flushing = true;
+            return state;
+        }
+        nuna_shim_pause();
+        state = comm->cancelled ? aborted() : nuna_real_state(handle);
+    }
+    if (state != ncclSuccess)
+        return state;
+    comm->service = NUNA_CLOSED;
+    return NUNA_REAL(CommFinalize, handle);
 }
 
 ncclResult_t nuna_shim_comm_wait(struct nuna_shim_comm *comm, ncclComm_t handle)
 {
     for (;; nuna_shim_pause()) {
         if (comm->cancelled)
-            return nuna_shim_fail(ncclInvalidUsage, "the communicator was aborted");
+            return aborted();
         ncclResult_t state = nuna_shim_comm_poll(comm, handle);
         if (state != ncclInProgress)
             return state;

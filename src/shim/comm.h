@@ -11,6 +11,7 @@
 struct nuna_shim_state {
     int rank, nranks;
     uint64_t key; /* the same on all ranks; orders communicators within a group */
+    bool nonblocking;
     bool spans_machines;
     bool needs_nccl_alive; /* our memory or calls depend on NCCL's communicator */
     uint64_t eager_calls;  /* taken so far, for NUNACOLL_VERIFY */
@@ -43,7 +44,7 @@ struct nuna_shim_comm {
     atomic_int setups;                  /* running for it, or for a child of it */
     atomic_bool cancelled;              /* by an abort, which ends set-ups and waits */
     atomic_bool record_owed;            /* once NCCL has launched the forwarded call */
-    atomic_bool flushing;               /* finalised, with our kernels still running */
+    atomic_bool flushing;               /* NCCL is to be finalised once the calls are over */
 
     pthread_mutex_t launch_lock; /* for `order`, and for launches, which a full queue may block */
     pthread_mutex_t engine_lock; /* never held for long. Changing `engine` takes both */
@@ -55,7 +56,7 @@ struct nuna_shim_comm {
 struct nuna_shim_comm *nuna_shim_comm_find(ncclComm_t handle);
 
 /* NULL without memory. */
-struct nuna_shim_comm *nuna_shim_comm_add(ncclComm_t handle);
+struct nuna_shim_comm *nuna_shim_comm_add(ncclComm_t handle, bool nonblocking);
 
 /* The two halves of removal, around NCCL's own: it may give the address out again at once, and may
  * have a kernel on our memory until then. */
@@ -74,6 +75,10 @@ ncclResult_t nuna_shim_comm_after_nccl(struct nuna_shim_comm *comm, ncclResult_t
 
 /* Ready, in progress or failed, for NCCL and nunacoll together. Never blocks. */
 ncclResult_t nuna_shim_comm_poll(struct nuna_shim_comm *comm, ncclComm_t handle);
+
+/* NCCL refuses a revoke once it is finalised, and an abort needs one while calls may be stuck. So
+ * NCCL hears of this only when they are over. */
+ncclResult_t nuna_shim_comm_finalize(struct nuna_shim_comm *comm, ncclComm_t handle);
 
 ncclResult_t nuna_shim_comm_wait(struct nuna_shim_comm *comm, ncclComm_t handle);
 

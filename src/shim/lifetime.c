@@ -1,5 +1,6 @@
 /* NCCL's functions that make, watch and end communicators. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "shim/ending.h"
 #include "shim/group.h"
@@ -12,8 +13,17 @@ static ncclResult_t no_memory(void)
     return nuna_group_note(nuna_shim_fail(ncclSystemError, "there is no memory for a set-up"));
 }
 
+static bool is_nonblocking(const struct nccl_config_head *config, bool otherwise)
+{
+    const char *forced = getenv("NCCL_COMM_BLOCKING");
+    if (forced && (strcmp(forced, "0") == 0 || strcmp(forced, "1") == 0))
+        return *forced == '0';
+    return config ? config->blocking == 0 : otherwise;
+}
+
 /* Init gives out its handles at once, even in a group or without blocking. */
-static ncclResult_t adopt(const ncclComm_t *handles, int count, ncclResult_t result)
+static ncclResult_t adopt(const ncclComm_t *handles, int count, const void *config,
+                          ncclResult_t result)
 {
     if (nuna_shim.settings.disable || !nuna_nccl_accepted(result))
         return nuna_group_note(result);
@@ -24,51 +34,56 @@ static ncclResult_t adopt(const ncclComm_t *handles, int count, ncclResult_t res
             nuna_setups_drop(setups);
             return no_memory();
         }
-        *setup = (struct nuna_setup){.next = setups, .handle = handles[i]};
+        *setup = (struct nuna_setup){
+            .next = setups, .handle = handles[i], .nonblocking = is_nonblocking(config, false)};
         setups = setup;
     }
     return nuna_group_add_setups(setups, result);
 }
 
-#define INIT(name, handles, count, ...)                                                            \
+#define INIT(name, handles, count, config, ...)                                                    \
     NUNA_SHIM_ENTER(name, __VA_ARGS__);                                                            \
-    return nuna_shim_leave(adopt(handles, count, NUNA_REAL(name, __VA_ARGS__)))
+    return nuna_shim_leave(adopt(handles, count, config, NUNA_REAL(name, __VA_ARGS__)))
 
 ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId id, int rank)
 {
-    INIT(CommInitRank, comm, 1, comm, nranks, id, rank);
+    INIT(CommInitRank, comm, 1, NULL, comm, nranks, id, rank);
 }
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId id, int rank,
                                     void *config)
 {
-    INIT(CommInitRankConfig, comm, 1, comm, nranks, id, rank, config);
+    INIT(CommInitRankConfig, comm, 1, config, comm, nranks, id, rank, config);
 }
 
 ncclResult_t ncclCommInitRankScalable(ncclComm_t *comm, int nranks, int rank, int id_count,
                                       ncclUniqueId *ids, void *config)
 {
-    INIT(CommInitRankScalable, comm, 1, comm, nranks, rank, id_count, ids, config);
+    INIT(CommInitRankScalable, comm, 1, config, comm, nranks, rank, id_count, ids, config);
 }
 
 ncclResult_t ncclCommInitAll(ncclComm_t *comms, int count, const int *devices)
 {
-    INIT(CommInitAll, comms, count, comms, count, devices);
+    INIT(CommInitAll, comms, count, NULL, comms, count, devices);
 }
 
 ncclResult_t ncclCommGrow(ncclComm_t parent, int nranks, const ncclUniqueId *id, int rank,
                           ncclComm_t *comm, void *config)
 {
-    INIT(CommGrow, comm, 1, parent, nranks, id, rank, comm, config);
+    INIT(CommGrow, comm, 1, config, parent, nranks, id, rank, comm, config);
 }
 
 /* ---- Children ---- */
 
-static struct nuna_setup *new_child(struct nuna_shim_comm *parent, ncclComm_t *child)
+static struct nuna_setup *new_child(struct nuna_shim_comm *parent, ncclComm_t *child,
+                                    const void *config)
 {
     struct nuna_setup *setup = malloc(sizeof *setup);
     if (setup) {
-        *setup = (struct nuna_setup){.result = child, .parent = parent};
+        *setup =
+            (struct nuna_setup){.result = child,
+                                .parent = parent,
+                                .nonblocking = is_nonblocking(config, parent->state.nonblocking)};
         *child = NULL;
     }
     return setup;
@@ -81,7 +96,7 @@ ncclResult_t ncclCommSplit(ncclComm_t parent, int color, int key, ncclComm_t *ch
     if (!comm || !child)
         return nuna_shim_leave(NUNA_REAL(CommSplit, parent, color, key, child, config));
     nuna_setups_await(comm);
-    struct nuna_setup *setup = new_child(comm, child);
+    struct nuna_setup *setup = new_child(comm, child, config);
     if (!setup)
         return nuna_shim_leave(no_memory());
     ncclResult_t result =
@@ -100,7 +115,7 @@ ncclResult_t ncclCommShrink(ncclComm_t parent, int *excluded, int excluded_count
     nuna_setups_await(comm);
     if (flags & NCCL_SHRINK_ABORT)
         nuna_shim_comm_stop_engine(comm);
-    struct nuna_setup *setup = new_child(comm, child);
+    struct nuna_setup *setup = new_child(comm, child, config);
     if (!setup)
         return nuna_shim_leave(no_memory());
     ncclResult_t result = NUNA_REAL(CommShrink, parent, excluded, excluded_count,
@@ -126,14 +141,9 @@ ncclResult_t ncclCommFinalize(ncclComm_t handle)
     struct nuna_shim_comm *comm = nuna_shim_comm_find(handle);
     if (comm)
         nuna_setups_await(comm);
-    ncclResult_t result = NUNA_REAL(CommFinalize, handle);
-    if (!comm || comm->service != NUNA_TAKEN || !nuna_nccl_accepted(result))
-        return nuna_shim_leave(result);
-    comm->flushing = true;
-    comm->service = NUNA_CLOSED;
-    if (result == ncclSuccess && !nuna_group_is_open())
-        result = nuna_shim_comm_wait(comm, handle);
-    return nuna_shim_leave(result);
+    return nuna_shim_leave(comm && comm->service == NUNA_TAKEN
+                               ? nuna_shim_comm_finalize(comm, handle)
+                               : NUNA_REAL(CommFinalize, handle));
 }
 
 static void stop(struct nuna_shim_comm *comm)

@@ -25,7 +25,18 @@ typedef enum {
 
 enum { NCCL_SHRINK_ABORT = 1 };
 
-/* Configs are passed on unread. Types and operators are ints, since newer ones may come. */
+/* How every ncclConfig_t begins. */
+struct nccl_config_head {
+    size_t size;
+    unsigned magic, version;
+    int blocking;
+};
+
+struct nccl_team {
+    int nranks, rank, stride;
+};
+
+/* Configs are passed on unchanged. Types and operators are ints, since newer ones may come. */
 #define NUNA_WRAPPED_NCCL_FUNCTIONS(X)                                                             \
     X(CommInitRank, ncclComm_t *comm, int nranks, ncclUniqueId id, int rank)                       \
     X(CommInitRankConfig, ncclComm_t *comm, int nranks, ncclUniqueId id, int rank, void *config)   \

@@ -39,7 +39,8 @@ static void set_up_late_child(struct nuna_setup *setup)
         parent->setups--;
         return;
     }
-    if (state == ncclSuccess && setup->handle && !(child = nuna_shim_comm_add(setup->handle)))
+    if (state == ncclSuccess && setup->handle &&
+        !(child = nuna_shim_comm_add(setup->handle, setup->nonblocking)))
         no_memory();
     if (child && await_nccl(child) == ncclSuccess)
         nuna_attach(child, &parent->cancelled);
@@ -95,7 +96,7 @@ static ncclResult_t start(struct nuna_setup *setup, bool late, bool *running)
         publish(setup);
         if (!setup->handle)
             return ncclSuccess;
-        if (!(setup->comm = nuna_shim_comm_add(setup->handle)))
+        if (!(setup->comm = nuna_shim_comm_add(setup->handle, setup->nonblocking)))
             return no_memory();
     }
     struct nuna_shim_comm *busy = setup->comm ? setup->comm : setup->parent;

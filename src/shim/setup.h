@@ -12,7 +12,8 @@ struct nuna_setup {
     struct nuna_shim_comm *parent;
     struct nuna_shim_comm *comm;
     pthread_t thread;
-    bool late;
+    bool nonblocking; /* the new communicator */
+    bool late;        /* the call that makes it */
 };
 
 /* Takes over a list of malloc'ed set-ups, after NCCL has given `result` for the call or group that

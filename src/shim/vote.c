@@ -1,6 +1,7 @@
 #include "shim/vote.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "shim/process.h"
@@ -44,10 +45,13 @@ static nunacoll_result_t gather(struct nuna_shim_comm *comm, const struct nuna_b
 
 static void tally(const struct nuna_ballot *all, int nranks, struct nuna_ballot *verdict)
 {
-    *verdict = (struct nuna_ballot){.key = all[0].key, .invariant = all[0].invariant};
+    *verdict = (struct nuna_ballot){
+        .key = all[0].key, .invariant = all[0].invariant, .one_team = true, .one_machine = true};
     for (int rank = nranks - 1; rank >= 0; rank--) {
         const struct nuna_ballot *ballot = &all[rank];
         verdict->must_serve |= ballot->must_serve;
+        verdict->one_team &= ballot->one_team;
+        verdict->one_machine &= memcmp(ballot->machine, all[0].machine, sizeof all->machine) == 0;
         if (ballot->status != NUNACOLL_SUCCESS) {
             verdict->status = ballot->status;
             snprintf(verdict->reason, sizeof verdict->reason, "rank %d: %.220s", rank,

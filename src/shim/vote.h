@@ -9,12 +9,16 @@ struct nuna_ballot {
     int status;
     bool must_serve; /* falling back is an error */
     bool invariant;
-    char reason[242];
+    bool one_team;    /* NCCL has all ranks in one NVLink domain, maybe of several machines */
+    bool one_machine; /* in the verdict alone */
+    char machine[56];
+    char reason[248];
 };
 
 /* Collective, with the GPU current. Replaces this rank's ballot by the verdict: rank 0's key, the
- * lowest failed rank's status and reason, and whether any rank must serve. Fails only if the vote
- * cannot be held, and then NCCL may be left waiting. `watch` stands for ncclCommGetAsyncError. */
+ * lowest failed rank's status and reason, whether any rank must serve, and where they all are.
+ * Fails only if the vote cannot be held, and then NCCL may be left waiting. `watch` stands for
+ * ncclCommGetAsyncError. */
 nunacoll_result_t nuna_vote(struct nuna_shim_comm *comm, struct nuna_ballot *ballot,
                             ncclResult_t (*watch)(ncclComm_t, ncclResult_t *));
 

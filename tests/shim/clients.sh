@@ -136,6 +136,13 @@ case_graphs() {
     done
 }
 
+case_finalize_waits() {
+    for init in rank nonblocking; do
+        client finalize threads 2 $init
+        counted 2 0
+    done
+}
+
 # ---- Failures ----
 
 case_abort_from_another_thread() {
@@ -145,6 +152,8 @@ case_abort_from_another_thread() {
     counted 10 1
     client abort_group threads 3 rank
     counted 2 2
+    client abort_finalize threads 2 nonblocking
+    counted 10 1
 }
 
 case_revoke_and_shrink() {

@@ -11,6 +11,19 @@ void scenario_basic(struct rank *self)
     leave(self);
 }
 
+/* Finalising waits for the calls. */
+void scenario_finalize(struct rank *self)
+{
+    join(self);
+    struct job job = job_new(self, ALL_REDUCE, SMALL);
+    delay(self->stream, LAG_MS);
+    OK(job_issue(&job, self->stream));
+    OK(finish(ncclCommFinalize(self->comm), self->comm));
+    self->stream = new_stream();
+    job_check(&job);
+    OK(ncclCommDestroy(self->comm));
+}
+
 void scenario_rough(struct rank *self)
 {
     join(self);

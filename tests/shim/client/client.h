@@ -72,6 +72,7 @@ void run_each_kind(const struct rank *self, size_t count, bool rough);
 
 /* Each rank runs these, as a thread or a process. */
 void scenario_basic(struct rank *self);
+void scenario_finalize(struct rank *self);
 void scenario_rough(struct rank *self);
 void scenario_oddities(struct rank *self);
 void scenario_mixed_group(struct rank *self);
@@ -83,6 +84,7 @@ void scenario_shrink(struct rank *self);
 void scenario_abort(struct rank *self);
 void scenario_revoke(struct rank *self);
 void scenario_abort_group(struct rank *self);
+void scenario_abort_finalize(struct rank *self);
 void scenario_abort_init(struct rank *self);
 void scenario_abort_split(struct rank *self);
 void scenario_peer_dies(struct rank *self);

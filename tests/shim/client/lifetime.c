@@ -135,6 +135,15 @@ static void expect_in_progress_then_abort(ncclComm_t comm)
     OK(cudaDeviceSynchronize());
 }
 
+/* As PyTorch gives up on a shutdown that takes too long. */
+void scenario_abort_finalize(struct rank *self)
+{
+    if (!get_stuck(self))
+        return;
+    EXPECT(ncclCommFinalize(self->comm), ncclInProgress);
+    expect_in_progress_then_abort(self->comm);
+}
+
 /* With a rank that is absent, or one that runs without its shim. */
 void scenario_abort_init(struct rank *self)
 {
