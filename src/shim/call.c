@@ -27,23 +27,26 @@ ncclResult_t nuna_nccl_call_forward(const struct nuna_nccl_call *call)
 {
 #define BUFFERS call->send, call->recv, call->count, call->type
 #define WHERE call->handle, call->stream
+#define EITHER_FORM(name, ...)                                                                     \
+    (call->config ? NUNA_REAL(name##Config, __VA_ARGS__, call->config)                             \
+                  : NUNA_REAL(name, __VA_ARGS__))
     switch (call->operation) {
     case NUNA_ALL_REDUCE:
-        return NUNA_REAL(AllReduce, BUFFERS, call->op, WHERE);
+        return EITHER_FORM(AllReduce, BUFFERS, call->op, WHERE);
     case NUNA_ALL_GATHER:
-        return NUNA_REAL(AllGather, BUFFERS, WHERE);
+        return EITHER_FORM(AllGather, BUFFERS, WHERE);
     case NUNA_REDUCE_SCATTER:
-        return NUNA_REAL(ReduceScatter, BUFFERS, call->op, WHERE);
+        return EITHER_FORM(ReduceScatter, BUFFERS, call->op, WHERE);
     case NUNA_ALL_TO_ALL:
-        return NUNA_REAL(AlltoAll, BUFFERS, WHERE);
+        return EITHER_FORM(AlltoAll, BUFFERS, WHERE);
     case NUNA_BROADCAST:
-        return NUNA_REAL(Broadcast, BUFFERS, call->peer, WHERE);
+        return EITHER_FORM(Broadcast, BUFFERS, call->peer, WHERE);
     case NUNA_REDUCE:
-        return NUNA_REAL(Reduce, BUFFERS, call->op, call->peer, WHERE);
+        return EITHER_FORM(Reduce, BUFFERS, call->op, call->peer, WHERE);
     case NUNA_GATHER:
-        return NUNA_REAL(Gather, BUFFERS, call->peer, WHERE);
+        return EITHER_FORM(Gather, BUFFERS, call->peer, WHERE);
     case NUNA_SCATTER:
-        return NUNA_REAL(Scatter, BUFFERS, call->peer, WHERE);
+        return EITHER_FORM(Scatter, BUFFERS, call->peer, WHERE);
     case NUNA_SEND:
         return NUNA_REAL(Send, call->send, call->count, call->type, call->peer, WHERE);
     default:

@@ -27,6 +27,7 @@ enum nuna_outcome {
     NUNA_EMPTY,
     NUNA_OTHER_OPERATION,
     NUNA_OTHER_TYPE_OR_OP,
+    NUNA_CONFIGURED,
     NUNA_NO_PLAN,
     NUNA_ONE_RANK,
     NUNA_SEVERAL_MACHINES,
@@ -47,6 +48,7 @@ struct nuna_nccl_call {
     int peer; /* or the root */
     ncclComm_t handle;
     CUstream stream;
+    const void *config; /* NULL means the plain form */
 };
 
 const char *nuna_operation_name(enum nuna_operation operation);

@@ -24,6 +24,8 @@ static enum nuna_outcome decide(struct nuna_shim_comm *comm, const struct nuna_n
         return NUNA_OTHER_OPERATION;
     if ((unsigned)call->type >= NUNA_DATATYPES || (unsigned)call->op >= NUNA_OPS)
         return NUNA_OTHER_TYPE_OR_OP;
+    if (call->config)
+        return NUNA_CONFIGURED;
     if (settings->invariant && nuna_operation_reduces(call->operation))
         return NUNA_TAKEN;
     if (comm->state.spans_machines)
@@ -57,7 +59,7 @@ static void report(const struct nuna_shim_comm *comm, const struct nuna_nccl_cal
         nuna_stats_count(call->operation, nuna_nccl_call_bytes(call, nranks), outcome);
     }
     bool may_vary = outcome == NUNA_OTHER_OPERATION || outcome == NUNA_OTHER_TYPE_OR_OP ||
-                    outcome == NUNA_UNKNOWN_COMM;
+                    outcome == NUNA_CONFIGURED || outcome == NUNA_UNKNOWN_COMM;
     if (nuna_shim.settings.invariant && may_vary && nuna_operation_reduces(call->operation) &&
         !atomic_exchange(&warned, true))
         nuna_warn("NUNACOLL_INVARIANT does not cover this %s (type %d, operator %d): NCCL runs it",
@@ -93,79 +95,54 @@ static ncclResult_t dispatch(const struct nuna_nccl_call *call)
     return nuna_batch_run_one(&(struct nuna_queued_call){.call = *call, .comm = comm});
 }
 
-#define RUN(operation, send, recv, op, peer)                                                       \
+#define RUN(operation, send, recv, op, peer, config)                                               \
     do {                                                                                           \
-        const struct nuna_nccl_call call = {operation, send, recv,   count, type,                  \
-                                            op,        peer, handle, stream};                      \
+        const struct nuna_nccl_call call = {operation, send, recv,   count,  type,                 \
+                                            op,        peer, handle, stream, config};              \
         if (!nuna_shim_enter(__builtin_return_address(0)))                                         \
             return nuna_nccl_call_forward(&call);                                                  \
         return nuna_shim_leave(dispatch(&call));                                                   \
     } while (0)
 
-ncclResult_t ncclAllReduce(const void *send, void *recv, size_t count, int type, int op,
-                           ncclComm_t handle, CUstream stream)
-{
-    RUN(NUNA_ALL_REDUCE, send, recv, op, 0);
-}
+/* The last arguments are the parameters between the count and the communicator. */
+#define DEFINE_BOTH_FORMS(name, operation, op, root, ...)                                          \
+    ncclResult_t nccl##name(const void *send, void *recv, size_t count, __VA_ARGS__,               \
+                            ncclComm_t handle, CUstream stream)                                    \
+    {                                                                                              \
+        RUN(operation, send, recv, op, root, NULL);                                                \
+    }                                                                                              \
+    ncclResult_t nccl##name##Config(const void *send, void *recv, size_t count, __VA_ARGS__,       \
+                                    ncclComm_t handle, CUstream stream, const void *config)        \
+    {                                                                                              \
+        RUN(operation, send, recv, op, root, config);                                              \
+    }
 
-ncclResult_t ncclReduceScatter(const void *send, void *recv, size_t count, int type, int op,
-                               ncclComm_t handle, CUstream stream)
-{
-    RUN(NUNA_REDUCE_SCATTER, send, recv, op, 0);
-}
-
-ncclResult_t ncclAllGather(const void *send, void *recv, size_t count, int type, ncclComm_t handle,
-                           CUstream stream)
-{
-    RUN(NUNA_ALL_GATHER, send, recv, 0, 0);
-}
-
-ncclResult_t ncclAlltoAll(const void *send, void *recv, size_t count, int type, ncclComm_t handle,
-                          CUstream stream)
-{
-    RUN(NUNA_ALL_TO_ALL, send, recv, 0, 0);
-}
+DEFINE_BOTH_FORMS(AllReduce, NUNA_ALL_REDUCE, op, 0, int type, int op)
+DEFINE_BOTH_FORMS(ReduceScatter, NUNA_REDUCE_SCATTER, op, 0, int type, int op)
+DEFINE_BOTH_FORMS(AllGather, NUNA_ALL_GATHER, 0, 0, int type)
+DEFINE_BOTH_FORMS(AlltoAll, NUNA_ALL_TO_ALL, 0, 0, int type)
 
 /* The rest always go to NCCL. They pass through here to keep their place in the order. */
 
-ncclResult_t ncclReduce(const void *send, void *recv, size_t count, int type, int op, int root,
-                        ncclComm_t handle, CUstream stream)
-{
-    RUN(NUNA_REDUCE, send, recv, op, root);
-}
+DEFINE_BOTH_FORMS(Reduce, NUNA_REDUCE, op, root, int type, int op, int root)
+DEFINE_BOTH_FORMS(Broadcast, NUNA_BROADCAST, 0, root, int type, int root)
+DEFINE_BOTH_FORMS(Gather, NUNA_GATHER, 0, root, int type, int root)
+DEFINE_BOTH_FORMS(Scatter, NUNA_SCATTER, 0, root, int type, int root)
 
 ncclResult_t ncclBcast(void *buffer, size_t count, int type, int root, ncclComm_t handle,
                        CUstream stream)
 {
-    RUN(NUNA_BROADCAST, buffer, buffer, 0, root);
-}
-
-ncclResult_t ncclBroadcast(const void *send, void *recv, size_t count, int type, int root,
-                           ncclComm_t handle, CUstream stream)
-{
-    RUN(NUNA_BROADCAST, send, recv, 0, root);
-}
-
-ncclResult_t ncclGather(const void *send, void *recv, size_t count, int type, int root,
-                        ncclComm_t handle, CUstream stream)
-{
-    RUN(NUNA_GATHER, send, recv, 0, root);
-}
-
-ncclResult_t ncclScatter(const void *send, void *recv, size_t count, int type, int root,
-                         ncclComm_t handle, CUstream stream)
-{
-    RUN(NUNA_SCATTER, send, recv, 0, root);
+    RUN(NUNA_BROADCAST, buffer, buffer, 0, root, NULL);
 }
 
 ncclResult_t ncclSend(const void *send, size_t count, int type, int peer, ncclComm_t handle,
                       CUstream stream)
 {
-    RUN(NUNA_SEND, send, NULL, 0, peer);
+    RUN(NUNA_SEND, send, NULL, 0, peer, NULL);
 }
 
 ncclResult_t ncclRecv(void *recv, size_t count, int type, int peer, ncclComm_t handle,
                       CUstream stream)
 {
-    RUN(NUNA_RECV, NULL, recv, 0, peer);
+    RUN(NUNA_RECV, NULL, recv, 0, peer, NULL);
 }

@@ -36,6 +36,13 @@ struct nccl_team {
     int nranks, rank, stride;
 };
 
+/* From NCCL 2.32, a collective has a second form, which also takes a config. */
+#define NUNA_COLLECTIVE(X, name, ...)                                                              \
+    X(name, const void *send, void *recv, size_t count, __VA_ARGS__, ncclComm_t handle,            \
+      CUstream stream)                                                                             \
+    X(name##Config, const void *send, void *recv, size_t count, __VA_ARGS__, ncclComm_t handle,    \
+      CUstream stream, const void *config)
+
 /* Configs are passed on unchanged. Types and operators are ints, since newer ones may come. */
 #define NUNA_WRAPPED_NCCL_FUNCTIONS(X)                                                             \
     X(CommInitRank, ncclComm_t *comm, int nranks, ncclUniqueId id, int rank)                       \
@@ -56,23 +63,15 @@ struct nccl_team {
     X(GroupStart, void)                                                                            \
     X(GroupEnd, void)                                                                              \
     X(GroupSimulateEnd, void *info)                                                                \
-    X(AllReduce, const void *send, void *recv, size_t count, int type, int op, ncclComm_t handle,  \
-      CUstream stream)                                                                             \
-    X(ReduceScatter, const void *send, void *recv, size_t count, int type, int op,                 \
-      ncclComm_t handle, CUstream stream)                                                          \
-    X(AllGather, const void *send, void *recv, size_t count, int type, ncclComm_t handle,          \
-      CUstream stream)                                                                             \
-    X(AlltoAll, const void *send, void *recv, size_t count, int type, ncclComm_t handle,           \
-      CUstream stream)                                                                             \
-    X(Reduce, const void *send, void *recv, size_t count, int type, int op, int root,              \
-      ncclComm_t handle, CUstream stream)                                                          \
+    NUNA_COLLECTIVE(X, AllReduce, int type, int op)                                                \
+    NUNA_COLLECTIVE(X, ReduceScatter, int type, int op)                                            \
+    NUNA_COLLECTIVE(X, AllGather, int type)                                                        \
+    NUNA_COLLECTIVE(X, AlltoAll, int type)                                                         \
+    NUNA_COLLECTIVE(X, Reduce, int type, int op, int root)                                         \
     X(Bcast, void *buffer, size_t count, int type, int root, ncclComm_t handle, CUstream stream)   \
-    X(Broadcast, const void *send, void *recv, size_t count, int type, int root,                   \
-      ncclComm_t handle, CUstream stream)                                                          \
-    X(Gather, const void *send, void *recv, size_t count, int type, int root, ncclComm_t handle,   \
-      CUstream stream)                                                                             \
-    X(Scatter, const void *send, void *recv, size_t count, int type, int root, ncclComm_t handle,  \
-      CUstream stream)                                                                             \
+    NUNA_COLLECTIVE(X, Broadcast, int type, int root)                                              \
+    NUNA_COLLECTIVE(X, Gather, int type, int root)                                                 \
+    NUNA_COLLECTIVE(X, Scatter, int type, int root)                                                \
     X(Send, const void *send, size_t count, int type, int peer, ncclComm_t handle,                 \
       CUstream stream)                                                                             \
     X(Recv, void *recv, size_t count, int type, int peer, ncclComm_t handle, CUstream stream)

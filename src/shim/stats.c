@@ -16,6 +16,7 @@ static const char *const outcome_names[NUNA_OUTCOMES] = {
     [NUNA_EMPTY] = "forwarded: empty",
     [NUNA_OTHER_OPERATION] = "forwarded: left to NCCL",
     [NUNA_OTHER_TYPE_OR_OP] = "forwarded: type or operator",
+    [NUNA_CONFIGURED] = "forwarded: it has an ncclCollConfig_t",
     [NUNA_NO_PLAN] = "forwarded: no plan fits the settings",
     [NUNA_ONE_RANK] = "forwarded: one rank",
     [NUNA_SEVERAL_MACHINES] = "forwarded: several machines",

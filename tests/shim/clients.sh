@@ -63,6 +63,9 @@ case_a_newer_nccl_that_calls_itself() {
     counted 8 8 8
     VGPU_NCCL_LATE_MS=50 client basic threads 2 nonblocking
     counted 8 8 8
+    client configured threads 2 rank
+    counted 2 2 2
+    says 'forwarded: it has an ncclCollConfig_t'
 }
 
 case_one_thread_drives_all_gpus() {

@@ -31,3 +31,14 @@ ncclResult_t ncclAllReduce(const void *send, void *recv, size_t count, ncclDataT
     return NEXT(ncclAllReduce)(send, recv, count, type, getenv("NEWER_NCCL_LIES") ? ncclMax : op,
                                comm, stream);
 }
+
+#if NCCL_VERSION_CODE < 23200
+typedef struct ncclCollConfig ncclCollConfig_t;
+#endif
+
+ncclResult_t ncclAllReduceConfig(const void *send, void *recv, size_t count, ncclDataType_t type,
+                                 ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream,
+                                 const ncclCollConfig_t *config)
+{
+    return config ? ncclAllReduce(send, recv, count, type, op, comm, stream) : ncclInternalError;
+}

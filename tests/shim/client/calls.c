@@ -1,4 +1,6 @@
 /* Calls, groups, streams and graphs. A SMALL call is one to take, and a LARGE one is NCCL's. */
+#include <dlfcn.h>
+
 #include "client.h"
 
 enum { LAG_MS = 60 };
@@ -8,6 +10,23 @@ void scenario_basic(struct rank *self)
     join(self);
     run_each_kind(self, SMALL, false);
     run_each_kind(self, LARGE, false);
+    leave(self);
+}
+
+/* NCCL 2.32's form of a call: without a config, and then with one, on another stream. */
+void scenario_configured(struct rank *self)
+{
+    ncclResult_t (*all_reduce)(const void *, void *, size_t, ncclDataType_t, ncclRedOp_t,
+                               ncclComm_t, cudaStream_t, const void *) =
+        dlsym(RTLD_DEFAULT, "ncclAllReduceConfig");
+    REQUIRE(all_reduce);
+    join(self);
+    struct job job = job_new(self, ALL_REDUCE, SMALL);
+    cudaStream_t other = new_stream();
+    delay(other, LAG_MS);
+    OK(all_reduce(job.send, job.recv, SMALL, ncclFloat, ncclSum, self->comm, other, NULL));
+    OK(all_reduce(job.recv, job.recv, SMALL, ncclFloat, ncclSum, self->comm, self->stream, ""));
+    check_buffer(&job, job.recv, -1, (float)self->nranks);
     leave(self);
 }
 

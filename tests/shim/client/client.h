@@ -73,6 +73,7 @@ void run_each_kind(const struct rank *self, size_t count, bool rough);
 /* Each rank runs these, as a thread or a process. */
 void scenario_basic(struct rank *self);
 void scenario_finalize(struct rank *self);
+void scenario_configured(struct rank *self);
 void scenario_rough(struct rank *self);
 void scenario_oddities(struct rank *self);
 void scenario_mixed_group(struct rank *self);
