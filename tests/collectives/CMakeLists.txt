@@ -37,7 +37,7 @@ endfunction()
 foreach(arch ${NUNACOLL_CUDA_ARCHS})
   collectives_on_vgpu(sm${arch}-values "values_*;sizes_*;fused_*" --arch ${arch} --seed 1${arch})
   collectives_on_vgpu(sm${arch}-ranks "ranks_*;buffers_*;-;ranks_by_the_64" --arch ${arch}
-                      --seed 2${arch})
+                      --seed 2${arch} --stalls on)
   collectives_on_vgpu(sm${arch}-protocols "algorithm_*;order_*" --arch ${arch} --seed 3${arch}
                       --memory weak --placement random)
 endforeach()
