@@ -22,13 +22,13 @@ static ncclResult_t check_call(const char *function, ncclComm_t comm, int peer)
     return planted_failure(function, comm->rank);
 }
 
-static ncclResult_t find_user_op(ncclComm_t comm, ncclRedOp_t op, struct user_op **found)
+static struct user_op *find_user_op(ncclComm_t comm, ncclRedOp_t op)
 {
     size_t index = (size_t)op - ncclNumOps;
-    if (index >= MAX_USER_OPS || !comm->ops[index].used)
-        return fail(ncclInvalidArgument, "%d is no operator of this communicator", (int)op);
-    *found = &comm->ops[index];
-    return ncclSuccess;
+    if (index < MAX_USER_OPS && comm->ops[index].used)
+        return &comm->ops[index];
+    fail(ncclInvalidArgument, "%d is no operator of this communicator", (int)op);
+    return NULL;
 }
 
 static ncclResult_t complete(const char *function, ncclComm_t comm, struct collective *call)
@@ -37,8 +37,9 @@ static ncclResult_t complete(const char *function, ncclComm_t comm, struct colle
     TRY(element_bytes(call->type, &call->element_bytes));
     if ((unsigned)call->reduction < ncclNumOps)
         return ncclSuccess;
-    struct user_op *op = NULL;
-    TRY(find_user_op(comm, call->reduction, &op));
+    const struct user_op *op = find_user_op(comm, call->reduction);
+    if (!op)
+        return ncclInvalidArgument;
     if ((int)op->type != call->type)
         return fail(ncclInvalidArgument, "%s: the operator was made for another type", function);
     call->reduction = PREMULTIPLIED_SUM;
@@ -174,9 +175,10 @@ ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t *op, void *scalar, ncclDataTyp
 
 ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm)
 {
-    struct user_op *found = NULL;
     TRY(comm_check(comm));
-    TRY(find_user_op(comm, op, &found));
+    struct user_op *found = find_user_op(comm, op);
+    if (!found)
+        return ncclInvalidArgument;
     found->used = false;
     return ncclSuccess;
 }

@@ -94,7 +94,7 @@ void launcher_drain(ncclComm_t comm)
 static ncclResult_t in_order(ncclComm_t comm, CUstream stream, CUfunction kernel, int threads,
                              const void *argument)
 {
-    CUstreamCaptureStatus status;
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     cuuint64_t capture = 0;
     TRY(DRIVER(StreamGetCaptureInfo, stream, &status, &capture, NULL, NULL, NULL, NULL));
     bool captured = status != CU_STREAM_CAPTURE_STATUS_NONE;
