@@ -1,4 +1,4 @@
-/* Drivers and builds that differ from the usual, and ranks that share a GPU. */
+/* Drivers and builds that differ from the usual, and ranks that share a process. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -135,6 +135,45 @@ static void too_few_hardware_queues_get_a_warning(void **state)
     run(options, join_with_few_queues);
 }
 
+/* ---- Threads on several GPUs ---- */
+
+/* Rank 1's kernel waits for rank 0 while that destroys a child. The second child gets the first's
+ * mailbox, in which the abort has left its mark. */
+static void destroy_a_child_while_awaited(struct rig_rank *rank)
+{
+    for (int round = 0; round < 2; round++) {
+        nunacoll_comm_t child;
+        nunacoll_result_t error;
+        RIG_OK(rank, nunacoll_comm_split(rank->comm, 0, 0, &child, NULL));
+        if (rank->rank == 0)
+            rig_delay(rank, 100000, rank->stream);
+        RIG_OK(rank, nunacoll_barrier(child, rank->stream));
+        rig_quiesce(rank);
+        RIG_OK(rank, nunacoll_comm_get_async_error(child, &error));
+        RIG_OK(rank, error);
+        RIG_OK(rank, nunacoll_comm_abort(child));
+        if (rank->rank == 1) {
+            RIG_OK(rank, nunacoll_comm_destroy(child));
+            queue_barrier(rank, NULL);
+        }
+        rig_barrier(rank);
+        if (rank->rank == 0) {
+            RIG_OK(rank, nunacoll_comm_destroy(child));
+            queue_barrier(rank, NULL);
+        }
+        rig_sync(rank);
+    }
+}
+
+static void destroying_a_child_waits_for_no_other_gpu(void **state)
+{
+    (void)state;
+    if (rig_platform()->gpus < 2)
+        skip();
+    run((struct rig_options){.nranks = 2}, destroy_a_child_while_awaited);
+}
+
 NUNA_TEST_MAIN("driver", cmocka_unit_test(only_code_and_drivers_that_can_wait_start_early),
                cmocka_unit_test(destroy_waits_for_replays_on_a_shared_gpu),
-               cmocka_unit_test(too_few_hardware_queues_get_a_warning))
+               cmocka_unit_test(too_few_hardware_queues_get_a_warning),
+               cmocka_unit_test(destroying_a_child_waits_for_no_other_gpu))

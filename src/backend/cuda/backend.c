@@ -1,8 +1,7 @@
 /* The cuda back end's table: a rank's life from open to close. */
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
+#include "backend/cuda/mailbox.h"
 #include "backend/cuda/probe.h"
 #include "backend/cuda/rank.h"
 #include "base/trace.h"
@@ -65,25 +64,6 @@ static void close_trace(struct nuna_cuda_rank *rank)
 
 /* ---- Opening and closing ---- */
 
-static nunacoll_result_t open_mailbox(struct nuna_cuda_rank *rank)
-{
-    void *pages = mmap(NULL, sizeof *rank->mailbox, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-    if (pages == MAP_FAILED)
-        return nuna_fail_errno("cannot map a page for the GPU's faults");
-    rank->mailbox = pages;
-    /* After a fork, copy-on-write could part the page that we see from the one that is pinned. */
-    if (madvise(pages, sizeof *rank->mailbox, MADV_DONTFORK) != 0)
-        return nuna_fail_errno("cannot keep the GPU's fault page from forked children");
-    NUNA_TRY_CU(MemHostRegister, pages, (size_t)sysconf(_SC_PAGESIZE),
-                CU_MEMHOSTREGISTER_DEVICEMAP);
-    rank->mailbox_registered = true;
-    CUdeviceptr address;
-    NUNA_TRY_CU(MemHostGetDevicePointer, &address, pages, 0);
-    rank->args.mailbox = address;
-    return NUNACOLL_SUCCESS;
-}
-
 static nunacoll_result_t acquire(struct nuna_cuda_rank *rank, struct nuna_device *device)
 {
     NUNA_TRY(nuna_gpu_describe(rank->gpu.ordinal, device));
@@ -91,7 +71,7 @@ static nunacoll_result_t acquire(struct nuna_cuda_rank *rank, struct nuna_device
     NUNA_TRY(nuna_kernels_acquire(&rank->gpu, &rank->kernels, &rank->first_on_gpu));
     device->multicast &= rank->kernels->architecture >= 90;
     NUNA_TRY_CU(EventCreate, &rank->last_call, CU_EVENT_DISABLE_TIMING);
-    return open_mailbox(rank);
+    return nuna_mailbox_acquire(&rank->gpu, &rank->mailbox, &rank->args.mailbox);
 }
 
 static void release(struct nuna_cuda_rank *rank)
@@ -99,10 +79,8 @@ static void release(struct nuna_cuda_rank *rank)
     nuna_cu.StreamSynchronize(rank->gpu.stream); /* a failed init may have left work there */
     close_trace(rank);
     nuna_cuda_unmap_scratch(rank);
-    if (rank->mailbox_registered)
-        nuna_cu.MemHostUnregister(rank->mailbox);
     if (rank->mailbox)
-        munmap(rank->mailbox, sizeof *rank->mailbox);
+        nuna_mailbox_release(&rank->gpu, rank->mailbox);
     if (rank->last_call)
         nuna_cu.EventDestroy(rank->last_call);
     if (rank->kernels)

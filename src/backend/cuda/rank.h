@@ -15,9 +15,7 @@ struct nuna_cuda_rank {
     bool first_on_gpu; /* no other communicator of this process was open on it */
     bool shares_gpu;   /* with another rank of this communicator */
 
-    /* Our own pages, so that they outlast a driver that has shut down. */
     struct nuna_gpu_mailbox *mailbox;
-    bool mailbox_registered;
 
     struct nuna_mapper mapper; /* its name is NULL until it is open */
     struct nuna_memory scratch;
