@@ -118,6 +118,14 @@ INSIST(MemFree, CUdeviceptr)
 INSIST(MemRelease, CUmemGenericAllocationHandle)
 INSIST(ModuleUnload, CUmodule)
 
+#define INSIST_ON_RANGE(name)                                                                      \
+    static CUresult insist_##name(CUdeviceptr start, size_t bytes)                                 \
+    {                                                                                              \
+        return plain_driver.name(start, bytes) ? plain_driver.name(start, bytes) : CUDA_SUCCESS;   \
+    }
+INSIST_ON_RANGE(MemAddressFree)
+INSIST_ON_RANGE(MemUnmap)
+
 static void arm_driver(int nth)
 {
     if (!plain_driver.Init) {
@@ -125,6 +133,8 @@ static void arm_driver(int nth)
         nuna_cu.EventDestroy = insist_EventDestroy;
         nuna_cu.GraphDestroy = insist_GraphDestroy;
         nuna_cu.GraphExecDestroy = insist_GraphExecDestroy;
+        nuna_cu.MemAddressFree = insist_MemAddressFree;
+        nuna_cu.MemUnmap = insist_MemUnmap;
         nuna_cu.MemFree = insist_MemFree;
         nuna_cu.MemRelease = insist_MemRelease;
         nuna_cu.ModuleUnload = insist_ModuleUnload;
