@@ -72,7 +72,8 @@ static const struct setting table[] = {
     {FIELD(MULTICAST, multicast, CHOICE), .choice = switch_choice, .initial = "auto",
      .shared = true, .help = "Lets one store reach all GPUs, where the switch can do that."},
     {FIELD(MACHINE, machine, PATH), .initial = "",
-     .help = "A machine file or preset to trust in place of the probe. Rank 0's serves all ranks."},
+     .help = "A machine file, for its tuning and its chip. A preset, or a file of other GPUs, "
+             "also replaces the probe. Rank 0's serves all ranks."},
     {FIELD(HOST_ID, host_id, COUNT), .most = UINT32_MAX, .initial = "0",
      .help = "Ranks with different values count as being on different machines."},
     {FIELD(FAST_MATH, fast_math, FLAG), .initial = "off", .shared = true,

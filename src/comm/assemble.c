@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "comm/comm.h"
+#include "comm/saved.h"
 #include "planner/planner.h"
 
 /* What the ranks tell each other, by rank. */
@@ -10,6 +11,7 @@ struct survey {
     struct nuna_settings *settings;
     struct nuna_device *devices;
     struct nuna_scratch_map *maps;
+    struct nuna_saved saved;
 };
 
 static nunacoll_result_t allocate_survey(struct survey *survey, int nranks)
@@ -60,54 +62,6 @@ static nunacoll_result_t build_machine(struct nunacoll_comm *comm, const struct 
     return agree(comm, nuna_machine_from_devices(all, comm->nranks, machine));
 }
 
-/* ---- NUNACOLL_MACHINE ---- */
-
-static const struct nuna_device *find_saved_device(const struct nuna_machine *saved,
-                                                   const struct nuna_device *live, int rank)
-{
-    for (int i = 0; i < saved->device_count && live->kind == NUNA_DEVICE_GPU; i++)
-        if (memcmp(saved->devices[i].uuid, live->uuid, sizeof live->uuid) == 0)
-            return &saved->devices[i];
-    return &saved->devices[rank % saved->device_count];
-}
-
-/* Takes only what probing and tuning measure. Links and SM counts stay the live ones, so that a
- * wrong file can cost speed but cannot break a call. */
-static nunacoll_result_t adopt_saved(struct nuna_machine *machine, const char *name)
-{
-    struct nuna_machine *saved;
-    nunacoll_result_t status = nuna_machine_open(name, &saved);
-    if (status != NUNACOLL_SUCCESS)
-        return nuna_fail(status, "NUNACOLL_MACHINE: %s", nuna_last_message());
-    if (saved->devices[0].kind == machine->devices[0].kind) {
-        machine->chip = saved->chip;
-        machine->tuning = saved->tuning;
-        for (int rank = 0; rank < machine->device_count; rank++) {
-            struct nuna_device *live = &machine->devices[rank];
-            live->locality = find_saved_device(saved, live, rank)->locality;
-        }
-    } else {
-        nuna_info("NUNACOLL_MACHINE is not used: it describes the other back end's devices");
-    }
-    nuna_machine_free(saved);
-    return NUNACOLL_SUCCESS;
-}
-
-/* Only rank 0 reads the file, since the others' may differ. */
-static nunacoll_result_t trust_saved_machine(struct nunacoll_comm *comm)
-{
-    struct nuna_machine *machine = comm->machine;
-    NUNA_TRY(agree(comm, comm->rank == 0 ? adopt_saved(machine, comm->settings.machine)
-                                         : NUNACOLL_SUCCESS));
-    NUNA_TRY(nuna_exchange_broadcast(comm->exchange, 0, &machine->chip, sizeof machine->chip));
-    NUNA_TRY(nuna_exchange_broadcast(comm->exchange, 0, &machine->tuning, sizeof machine->tuning));
-    comm->settings.l2_hints |= machine->tuning.l2_hints == NUNA_WON;
-    for (int rank = 0; rank < comm->nranks; rank++)
-        NUNA_TRY(nuna_exchange_broadcast(comm->exchange, 0, &machine->devices[rank].locality,
-                                         sizeof(struct nuna_locality)));
-    return NUNACOLL_SUCCESS;
-}
-
 /* ---- The pipeline ---- */
 
 static nunacoll_result_t probe(struct nunacoll_comm *comm, struct nuna_device *device,
@@ -133,13 +87,13 @@ static nunacoll_result_t run_pipeline(struct nunacoll_comm *comm, struct survey 
     NUNA_TRY(comm->backend->map_scratch(comm->state, comm->unprobed_machine, bytes, &device,
                                         &comm->mapping));
 
-    bool saved = settings->machine[0] != '\0';
-    bool probed = !saved && (settings->placement != NUNA_OFF || settings->routing != NUNA_OFF);
+    NUNA_TRY(nuna_saved_open(comm, &survey->saved));
+    bool aware = settings->placement != NUNA_OFF || settings->routing != NUNA_OFF;
+    bool probed = aware && survey->saved.use != NUNA_SAVED_REPLACES_PROBE;
     if (probed)
         NUNA_TRY(probe(comm, &device, survey->maps));
     NUNA_TRY(build_machine(comm, &device, survey->devices, &comm->machine));
-    if (saved)
-        NUNA_TRY(trust_saved_machine(comm));
+    NUNA_TRY(nuna_saved_adopt(comm, &survey->saved, probed));
 
     NUNA_TRY(nuna_comm_choose_schedule(comm, probed ? survey->maps : NULL));
     return agree(comm, NUNACOLL_SUCCESS);
@@ -147,7 +101,7 @@ static nunacoll_result_t run_pipeline(struct nunacoll_comm *comm, struct survey 
 
 nunacoll_result_t nuna_comm_assemble(struct nunacoll_comm *comm)
 {
-    struct survey survey;
+    struct survey survey = {0};
     nunacoll_result_t allocated = allocate_survey(&survey, comm->nranks);
     nunacoll_result_t status = agree(comm, allocated);
     if (allocated == NUNACOLL_SUCCESS && status == NUNACOLL_SUCCESS)
@@ -155,6 +109,7 @@ nunacoll_result_t nuna_comm_assemble(struct nunacoll_comm *comm)
     free(survey.settings);
     free(survey.devices);
     free(survey.maps);
+    nuna_machine_free(survey.saved.machine);
     if (status == NUNACOLL_SUCCESS && comm->rank == 0)
         nuna_info("%d ranks on %s, through %s, with %llu MiB of scratch each; placement %s, "
                   "routing %s",

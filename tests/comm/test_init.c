@@ -13,6 +13,8 @@
 #include "comm/join.h"
 #include "tests/comm/crew.h"
 #include "tests/support/harness.h"
+#include "topology/file.h"
+#include "topology/format.h"
 
 static void join_last_rank_first(struct rig_rank *rank)
 {
@@ -129,6 +131,35 @@ static void differ_in_machine_files(struct rig_rank *rank)
     rank->config.settings = files[rank->rank];
     RIG_OK(rank, crew_init(rank));
     crew_check_one_plan(rank);
+}
+
+static void plan_with_saved_core_times(struct rig_rank *rank)
+{
+    static const char text[] =
+        "{\"format\": \"" NUNA_MACHINE_FORMAT "\", \"version\": 1, "
+        "\"devices\": [{\"kind\": \"cpu\", \"repeat\": 2}], "
+        "\"links\": {\"default\": {\"kind\": \"shared-memory\", \"latency_ns\": 1e6}}}";
+    char settings[96];
+    snprintf(settings, sizeof settings, "PLACEMENT=off,ROUTING=off,MACHINE=cores-%d.json",
+             getpid());
+    const char *path = strrchr(settings, '=') + 1;
+    if (rank->rank == 0)
+        RIG_CHECK(rank, nuna_replace_file(path, text, 0600) == 0, "cannot write %s", path);
+    rank->config.settings = settings;
+    RIG_OK(rank, crew_init(rank));
+    remove(path);
+    nunacoll_choice_t choice = {.size = sizeof choice};
+    RIG_OK(rank, nunacoll_comm_query(rank->comm, NUNACOLL_BARRIER, 0, NUNACOLL_UINT8, NUNACOLL_SUM,
+                                     0, &choice));
+    bool on_host = rig_platform()->backend == NUNACOLL_BACKEND_HOST;
+    RIG_CHECK(rank, (choice.modelled_us >= 1000) == on_host, "a barrier is modelled at %g us",
+              choice.modelled_us);
+}
+
+static void a_machine_file_gives_the_time_between_cores(void **state)
+{
+    (void)state;
+    crew_run(OWN_INIT(.nranks = 2), plan_with_saved_core_times);
 }
 
 static void the_machine_file_of_rank_0_serves_all(void **state)
@@ -297,6 +328,7 @@ NUNA_TEST_MAIN("init", cmocka_unit_test(ranks_come_in_any_order_and_an_id_serves
                cmocka_unit_test(a_callback_joins_ranks_and_its_faults_show),
                cmocka_unit_test(settings_must_agree_where_they_shape_plans),
                cmocka_unit_test(the_machine_file_of_rank_0_serves_all),
+               cmocka_unit_test(a_machine_file_gives_the_time_between_cores),
                cmocka_unit_test(wrong_sizes_and_ranks_fail_everywhere),
                cmocka_unit_test(init_has_a_deadline_and_names_the_missing),
                cmocka_unit_test(a_death_during_init_is_named),

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tests/support/command.h"
 #include "tests/support/harness.h"
 #include "tests/support/reference.h"
 #include "tests/support/rig.h"
@@ -225,6 +226,8 @@ static void tally_jobs(struct rig_rank *rank, struct buffers buffers, struct tal
     }
 }
 
+static const char *aware_settings;
+
 static void compare_far_accesses(struct rig_rank *rank)
 {
     struct buffers buffers = open_buffers(rank);
@@ -232,7 +235,7 @@ static void compare_far_accesses(struct rig_rank *rank)
     struct tally aware[JOB_COUNT] = {0};
     nunacoll_comm_t parent = rank->comm;
     tally_jobs(rank, buffers, unaware);
-    open_comm(rank, parent, AWARE);
+    open_comm(rank, parent, aware_settings);
     tally_jobs(rank, buffers, aware);
     close_comm(rank, parent);
     close_buffers(rank, buffers);
@@ -317,7 +320,18 @@ static void run(int nranks, rig_body body)
 static void far_accesses_fall_by_nine_tenths(void **state)
 {
     (void)state;
+    aware_settings = AWARE;
     run(rig_platform()->gpus < MOST_RANKS ? RANKS : MOST_RANKS, compare_far_accesses);
+}
+
+/* Tuning comes in such a file, and must not cost the placement of memory. */
+static void a_saved_probe_keeps_memory_placed(void **state)
+{
+    (void)state;
+    command_expect(0, "Saved", "'" TOOL "' probe -o awareness-machine.json");
+    aware_settings = AWARE ",MACHINE=awareness-machine.json";
+    run(RANKS, compare_far_accesses);
+    remove("awareness-machine.json");
 }
 
 static void results_do_not_depend_on_the_model(void **state)
@@ -333,5 +347,6 @@ static void kernels_follow_relays_on_the_cube_mesh(void **state)
 }
 
 NUNA_TEST_MAIN("awareness", cmocka_unit_test(far_accesses_fall_by_nine_tenths),
+               cmocka_unit_test(a_saved_probe_keeps_memory_placed),
                cmocka_unit_test(results_do_not_depend_on_the_model),
                cmocka_unit_test(kernels_follow_relays_on_the_cube_mesh))
