@@ -137,6 +137,18 @@ static nunacoll_result_t read_option(int letter, const char *text, struct option
     return NUNACOLL_SUCCESS;
 }
 
+/* The library refuses these on any machine, before it looks for a plan. */
+static const char *find_impossible(const struct plan_call *call)
+{
+    bool fused = call->collective == NUNACOLL_ALL_REDUCE_RMSNORM;
+    if (fused && call->type != NUNACOLL_FLOAT16 && call->type != NUNACOLL_BFLOAT16)
+        return "all-reduce-rmsnorm takes --type fp16 or bf16";
+    if (call->windowed &&
+        (fused || call->collective == NUNACOLL_BROADCAST || call->collective == NUNACOLL_BARRIER))
+        return "--windowed does not apply: this collective has no zero-copy form";
+    return NULL;
+}
+
 static const char *find_conflict(const struct options *options)
 {
     if (options->model && options->has_call)
@@ -149,7 +161,8 @@ static const char *find_conflict(const struct options *options)
         return "--svg draws one size, so it needs --bytes";
     if (options->svg && options->call.collective == NUNACOLL_BARRIER)
         return "--svg draws the paths of data, and a barrier has none";
-    return options->first > options->last ? "-b is larger than -e" : NULL;
+    return options->first > options->last ? "-b is larger than -e"
+                                          : find_impossible(&options->call);
 }
 
 static nunacoll_result_t read_options(int argc, char **argv, struct options *options)

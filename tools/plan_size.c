@@ -9,6 +9,11 @@ static const char *const resource_names[] = {
     [NUNA_MEMORY] = "memory", [NUNA_SMS] = "SMs",     [NUNA_LATENCY] = "latency",
 };
 
+static const char *plural(uint64_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
 static int routing_domains(const struct plan_comparison *comparison, int way,
                            const struct nuna_candidate *choice)
 {
@@ -78,7 +83,7 @@ static void explain_routing(const struct nuna_study *study, const struct nuna_ca
     int domains = study->splits[choice->arrangement.split].count;
     int ports = study->request.machine->chip.port_count;
     if (study->steerable)
-        printf("  routing    %d ports in %d domain%s\n", ports, domains, domains == 1 ? "" : "s");
+        printf("  routing    %d ports in %d domain%s\n", ports, domains, plural(domains));
     else
         printf("  routing    addresses are hashed over %d ports; only a slot's address can be "
                "chosen\n",
@@ -104,9 +109,10 @@ static void explain_choice(const struct plan_comparison *comparison,
     else if (choice->algorithm == comparison->settings.algorithm)
         reason = "NUNACOLL_ALGO forces it";
     printf("  algorithm  %s: %s\n", nuna_algorithm_name(choice->algorithm), reason);
-    printf("  work       %u roles and the headers in %u blocks; %" PRIu64 " step%s",
-           choice->arrangement.role_count, nuna_walk(study, choice->arrangement)->block_count,
-           estimate->steps, estimate->steps == 1 ? "" : "s");
+    printf("  work       %u role%s and the headers in %u blocks; %" PRIu64 " step%s",
+           choice->arrangement.role_count, plural(choice->arrangement.role_count),
+           nuna_walk(study, choice->arrangement)->block_count, estimate->steps,
+           plural(estimate->steps));
     if (choice->pattern != NUNA_DIRECT)
         printf(
             " through slots of %s",
@@ -154,10 +160,11 @@ nunacoll_result_t plan_report_size(const struct plan_comparison *comparison,
            "max store ns", "plan");
     for (int way = 0; way < PLAN_WAYS; way++) {
         const struct nuna_estimate *estimate = &choices[way].estimate;
-        printf("  %-10s %10.2f %8.2fx %14.0f %13.0f  %s, %u roles\n", plan_way_names[way],
+        printf("  %-10s %10.2f %8.2fx %14.0f %13.0f  %s, %u role%s\n", plan_way_names[way],
                estimate->us, choices[PLAN_UNAWARE].estimate.us / estimate->us,
                estimate->store_mean_ns, estimate->store_max_ns,
-               nuna_algorithm_name(choices[way].algorithm), choices[way].arrangement.role_count);
+               nuna_algorithm_name(choices[way].algorithm), choices[way].arrangement.role_count,
+               plural(choices[way].arrangement.role_count));
     }
     plan_print_caveats(comparison);
     return NUNACOLL_SUCCESS;
@@ -178,8 +185,9 @@ static void print_sweep_row(const struct plan_comparison *comparison, const stru
     printf("%10s", plan_size_text(plan_bytes_of(comparison, call)).text);
     for (int way = 0; way < PLAN_WAYS; way++)
         printf(" %11.2f", choices[way].estimate.us);
-    printf(" %8.2fx  %s, %u roles", choices[PLAN_UNAWARE].estimate.us / both->estimate.us,
-           nuna_algorithm_name(both->algorithm), both->arrangement.role_count);
+    printf(" %8.2fx  %s, %u role%s", choices[PLAN_UNAWARE].estimate.us / both->estimate.us,
+           nuna_algorithm_name(both->algorithm), both->arrangement.role_count,
+           plural(both->arrangement.role_count));
     if (!comparison->host && routing_domains(comparison, PLAN_BOTH, both) > 1)
         printf(", %d domains", routing_domains(comparison, PLAN_BOTH, both));
     putchar('\n');

@@ -151,7 +151,8 @@ static void mistakes_are_named(void **state)
     command_expect(1, "/nonexistent", PLAN "--model /nonexistent");
     command_expect(1, "cannot write /nonexistent/x.svg",
                    PLAN "--bytes 1K --svg /nonexistent/x.svg");
-    command_expect(1, "no zero-copy form", PLAN "--collective broadcast --windowed");
+    command_expect(2, "no zero-copy form", PLAN "--collective broadcast --windowed");
+    command_expect(2, "fp16 or bf16", PLAN "--collective all-reduce-rmsnorm --type fp32");
     command_expect(1, "registered windows", "NUNACOLL_ALGO=zero-copy " PLAN);
 }
 
