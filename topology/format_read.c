@@ -407,6 +407,9 @@ nunacoll_result_t nuna_machine_parse(const char *origin, const char *text, size_
         result = read_machine(&fields, root, machine);
     else if (json_error_code(&error) == json_error_premature_end_of_input)
         nuna_fields_fail(&fields, "truncated: the JSON ends early, at line %d", error.line);
+    else if (!memchr(text, '{', size))
+        nuna_fields_fail(&fields, "not a machine file; `nunacoll topo FILE -o machine.json` makes "
+                                  "one from XML or from the output of `nvidia-smi topo -m`");
     else
         nuna_fields_fail(&fields, "line %d: not valid JSON: %s", error.line, error.text);
     json_decref(root);

@@ -116,6 +116,8 @@ static void files_that_cannot_be_read_say_why(void **state)
     struct nuna_machine *machine;
     assert_refused(nuna_machine_open("h1000", &machine), "no such file or preset; the presets are");
     assert_refused(nuna_machine_open(".", &machine), "Is a directory");
+    assert_refused(nuna_machine_open(DATA "hwloc.xml", &machine), "nunacoll topo FILE -o");
+    assert_refused(nuna_machine_open(DATA "smi.txt", &machine), "nunacoll topo FILE -o");
     write_text("large", "");
     assert_int_equal(truncate("large", NUNA_FILE_BYTES_MAX + 1), 0);
     assert_refused(nuna_machine_open("large", &machine), "limit of 16 MiB");
