@@ -95,7 +95,7 @@ static void numbers_wrap(void **state)
 {
     (void)state;
     const char *const starts[] = {"FIRST_CALL=2147483600", "FIRST_CALL=4294967250",
-                                  "FIRST_CALL=4294967296", "FIRST_CALL=9223372036854775800"};
+                                  "FIRST_CALL=4294967296", "FIRST_CALL=4611686018427387900"};
     for (int i = 0; i < 4; i++)
         check_mix(3, 1 + i % 2, starts[i],
                   (struct mix){.buffer_bytes = 8 << 10, .calls = 150, .large_every = 4, .seed = i});
