@@ -14,6 +14,7 @@ static const double copied_line_ns = 0.5;
 static const double flagged_line_ns = 3.5;
 static const double reduced_line_ns = 0.4;
 static const double lines_in_flight = 40;
+static const double flagged_lines_in_flight = 8;
 static const double retained_bytes = 512 << 10; /* of what a core has read from a window */
 
 struct nuna_host_model nuna_host_model_make(const struct nuna_plan_request *request,
@@ -74,9 +75,11 @@ double nuna_host_cost_us(const struct nuna_host_model *model, const struct nuna_
                            : count_work(model->schedule, plan, collective, (double)bytes);
     /* Before it can write its window again, a rank must take back the lines that peers retain. */
     double reclaimed = plan->pattern == NUNA_DIRECT ? fmin(work.read, retained_bytes) : 0;
-    double line_ns = plan->layout == NUNA_CPU_LINES ? flagged_line_ns : copied_line_ns;
+    bool flagged = plan->layout == NUNA_CPU_LINES;
+    double line_ns = flagged ? flagged_line_ns : copied_line_ns;
+    double fetch_ns = model->hop_ns / (flagged ? flagged_lines_in_flight : lines_in_flight);
     double busy_ns = ((work.written + work.read) * line_ns + work.reduced * reduced_line_ns +
-                      (work.read + reclaimed) * model->hop_ns / lines_in_flight) /
+                      (work.read + reclaimed) * fetch_ns) /
                          NUNA_CPU_LINE_BYTES +
                      work.steps * (model->schedule->nranks - 1) * per_peer_ns;
     if (model->ranks_per_cpu > 1)
