@@ -92,7 +92,7 @@ class Patience
     {
         uint64_t now = ptx::now_ns();
         if (!since)
-            since = now;
+            since = now & ~1ull;
         int64_t waited = now - since;
         if (waited < quiet_ns)
             return NUNA_FAULT_NONE;
@@ -100,9 +100,9 @@ class Patience
             return NUNA_FAULT_STOPPED;
 
         uint32_t stop = ptx::load_from_host(block.args.mailbox + offsetof(nuna_gpu_mailbox, stop));
+        bool peer_lost = since & 1;
         if (stop == NUNA_STOP_PEER_LOST && !peer_lost) {
-            peer_lost = true;
-            since = now;
+            since = now | 1;
             return NUNA_FAULT_NONE;
         }
         if (stop == NUNA_STOP_NOW || (peer_lost && waited > grace_ns))
@@ -112,8 +112,7 @@ class Patience
     }
 
     uint32_t polls = 0;
-    bool peer_lost = false;
-    uint64_t since = 0;
+    uint64_t since = 0; /* odd once a peer is lost, since registers are scarce */
 };
 
 } // namespace nuna

@@ -320,9 +320,9 @@ NUNA_INLINE void reduce(Block &block, Chunk chunk, bool echo, Use use)
             Access::load(args.send + chunk.offset + at, chunk.bytes - at, block.user_policy);
         auto fetch = [&](uint32_t first, Vector(&vectors)[batch]) {
             Inbox<Wire> inbox;
-            inbox.expect_ranks(block, wire, first, at, echo);
+            inbox.expect_ranks(block, wire, ptx::first_use(first), ptx::first_use(at), echo);
             /* `own` is no filler, since the polls would then wait for its load. */
-            if (!inbox.await(block, wire, {}, [&](int k) { return first + k; }))
+            if (!inbox.await(block, wire, {}, [&](int k) { return ptx::first_use(first) + k; }))
                 return false;
             inbox.reset();
 #pragma unroll
