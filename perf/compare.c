@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/collective.h"
 #include "perf/percentile.h"
 
 enum {
@@ -62,7 +63,7 @@ static struct bench_job job_for(const struct bench_session *session,
                             .reserve_bytes = session->reserve_bytes};
     memcpy(job.settings, entrant->settings, sizeof job.settings);
     /* MPI cannot sum 16-bit floats, so it gets as many bytes of fp32, which is less work. */
-    if (entrant->kind == BENCH_MPI && bench_reduces(workload) &&
+    if (entrant->kind == BENCH_MPI && nuna_reduces(workload->collective) &&
         nuna_type_bytes(workload->type) == 2) {
         job.workload.type = NUNACOLL_FLOAT32;
         job.workload.count = (workload->count + 1) / 2;

@@ -4,6 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/collective.h"
+
 static const struct range {
     uint64_t least, most;
 } ranges[] = {{0, 56}, {16, 256 << 10}, {1 << 20, 16 << 20}, {(16 << 20) + 1, UINT64_MAX}};
@@ -64,7 +66,7 @@ static void print_row(FILE *out, const struct bench_table *table, const struct b
     const struct bench_workload *workload = &row->workload;
     const struct bench_timing *ours = &row->timings[0];
     fprintf(out, "%10zu %9zu %5s %5s", bench_bytes(workload), workload->count,
-            nuna_type_name(workload->type), bench_reduces(workload) ? "sum" : "none");
+            nuna_type_name(workload->type), nuna_reduces(workload->collective) ? "sum" : "none");
     bench_print_figure(out, 8, ours->us, "");
     bench_print_figure(out, 7, algorithm_gbs(row), "");
     bench_print_figure(out, 7, algorithm_gbs(row) * bench_bus_factor(workload), "");

@@ -1,5 +1,8 @@
 #include "perf/workload.h"
 
+#include "base/collective.h"
+#include "base/numbers.h"
+
 enum { STRIDE_GRAIN = 256 };
 
 const struct bench_form bench_forms[BENCH_FORMS] = {
@@ -16,22 +19,19 @@ const struct bench_form bench_forms[BENCH_FORMS] = {
     {"all-to-all-zero-copy", NUNACOLL_ALL_TO_ALL, true},
 };
 
-static size_t parts(const struct bench_workload *workload, nunacoll_collective_t also_divided)
+static size_t buffer_bytes(const struct bench_workload *workload, bool in_parts)
 {
-    bool divided =
-        workload->collective == NUNACOLL_ALL_TO_ALL || workload->collective == also_divided;
-    return divided ? (size_t)workload->nranks : 1;
+    return workload->count * nuna_type_bytes(workload->type) * (in_parts ? workload->nranks : 1);
 }
 
 size_t bench_send_bytes(const struct bench_workload *workload)
 {
-    return workload->count * nuna_type_bytes(workload->type) *
-           parts(workload, NUNACOLL_REDUCE_SCATTER);
+    return buffer_bytes(workload, nuna_scatters(workload->collective));
 }
 
 size_t bench_recv_bytes(const struct bench_workload *workload)
 {
-    return workload->count * nuna_type_bytes(workload->type) * parts(workload, NUNACOLL_ALL_GATHER);
+    return buffer_bytes(workload, nuna_gathers(workload->collective));
 }
 
 size_t bench_bytes(const struct bench_workload *workload)
@@ -50,15 +50,8 @@ bool bench_workload_fit(struct bench_workload *workload, uint64_t bytes)
 
 size_t bench_stride(const struct bench_workload *workload)
 {
-    size_t grains = (bench_bytes(workload) + STRIDE_GRAIN - 1) / STRIDE_GRAIN;
+    size_t grains = nuna_divide_up(bench_bytes(workload), STRIDE_GRAIN);
     return (grains ? grains : 1) * STRIDE_GRAIN;
-}
-
-bool bench_reduces(const struct bench_workload *workload)
-{
-    return workload->collective == NUNACOLL_ALL_REDUCE ||
-           workload->collective == NUNACOLL_REDUCE_SCATTER ||
-           workload->collective == NUNACOLL_ALL_REDUCE_RMSNORM;
 }
 
 double bench_bus_factor(const struct bench_workload *workload)

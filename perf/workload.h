@@ -43,8 +43,6 @@ size_t bench_bytes(const struct bench_workload *workload);
 /* From one call's buffers to the next's, within a burst. */
 size_t bench_stride(const struct bench_workload *workload);
 
-bool bench_reduces(const struct bench_workload *workload);
-
 /* nccl-tests' ratio of bus bandwidth to algorithm bandwidth. */
 double bench_bus_factor(const struct bench_workload *workload);
 

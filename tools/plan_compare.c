@@ -1,6 +1,8 @@
 /* The four-way comparison, and what all of its reports share. */
 #include <math.h>
 
+#include "base/collective.h"
+#include "base/numbers.h"
 #include "base/status.h"
 #include "planner/host_cost.h"
 #include "tools/plan.h"
@@ -130,9 +132,7 @@ const char *plan_alternative(const struct plan_comparison *comparison, const str
 static uint64_t bytes_per_count(const struct plan_comparison *comparison,
                                 const struct plan_call *call)
 {
-    bool per_rank = call->collective == NUNACOLL_ALL_GATHER ||
-                    call->collective == NUNACOLL_REDUCE_SCATTER ||
-                    call->collective == NUNACOLL_ALL_TO_ALL;
+    bool per_rank = nuna_counts_per_rank(call->collective);
     return nuna_type_bytes(call->type) * (per_rank ? comparison->machine->device_count : 1);
 }
 
@@ -140,7 +140,7 @@ size_t plan_count_of(const struct plan_comparison *comparison, const struct plan
                      uint64_t bytes)
 {
     uint64_t unit = bytes_per_count(comparison, call);
-    return call->collective == NUNACOLL_BARRIER ? 0 : (bytes + unit - 1) / unit;
+    return call->collective == NUNACOLL_BARRIER ? 0 : nuna_divide_up(bytes, unit);
 }
 
 uint64_t plan_bytes_of(const struct plan_comparison *comparison, const struct plan_call *call)

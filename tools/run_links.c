@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/hash.h"
 #include "base/log.h"
 #include "base/status.h"
 #include "shim/names.h"
@@ -36,10 +37,7 @@ static nunacoll_result_t find_shim_folder(char folder[PATH_MAX])
 
 static uint64_t digest(uint64_t state, const char *text)
 {
-    do /* FNV-1a, with the final NUL */
-        state = (state ^ (unsigned char)*text) * 0x100000001B3u;
-    while (*text++);
-    return state;
+    return nuna_hash_add(state, text, strlen(text) + 1);
 }
 
 /* Returns NULL, or words to follow the path. One folder serves each pair of shim and NCCL. */
@@ -52,7 +50,7 @@ static const char *make_cached_folder(const char *shim, const char *nccl, char f
     if (strpbrk(folder, LOADER_SYNTAX) || length > PATH_MAX - 2 * NAME_BYTES)
         return "is no path that LD_PRELOAD can hold";
     snprintf(folder + length, NAME_BYTES, "/links-%016" PRIx64,
-             digest(digest(0xCBF29CE484222325u, shim), nccl));
+             digest(digest(NUNA_HASH_START, shim), nccl));
     mkdir(folder, 0700);
     struct stat status;
     if (lstat(folder, &status) != 0)

@@ -23,9 +23,6 @@ void nuna_copy_text(char *target, size_t capacity, const char *text);
 /* Copies a PCI address in the spelling of nuna_device, whichever its source uses. */
 void nuna_copy_bus_id(char target[NUNA_BUS_ID_BYTES], const char *text);
 
-/* FNV-1a. */
-uint64_t nuna_hash_text(const char *text);
-
 enum { NUNA_UUID_TEXT_BYTES = 37 };
 void nuna_uuid_format(const uint8_t uuid[NUNA_UUID_BYTES], char text[NUNA_UUID_TEXT_BYTES]);
 /* Takes 32 hex digits, with any hyphens and an optional "GPU-". Leaves uuid alone on failure. */

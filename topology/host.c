@@ -8,6 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/hash.h"
 #include "base/status.h"
 #include "topology/build.h"
 
@@ -28,15 +29,6 @@ uint64_t nuna_host_id(void)
     if (!read_line("/proc/sys/kernel/random/boot_id", identity, sizeof identity))
         gethostname(identity, sizeof identity - 1);
     return nuna_hash_text(identity);
-}
-
-int nuna_pci_numa_node(const char *bus_id)
-{
-    char path[96];
-    char line[16];
-    snprintf(path, sizeof path, "/sys/bus/pci/devices/%s/numa_node", bus_id);
-    long node = read_line(path, line, sizeof line) ? strtol(line, NULL, 10) : NUNA_UNKNOWN;
-    return node < 0 ? NUNA_UNKNOWN : (int)node;
 }
 
 static nunacoll_result_t load_topology(hwloc_topology_t *topology)

@@ -8,9 +8,6 @@
  * cache line takes between its two cores. */
 nunacoll_result_t nuna_host_machine(bool timed, struct nuna_machine **machine);
 
-/* The NUMA node of a PCI device, or NUNA_UNKNOWN. */
-int nuna_pci_numa_node(const char *bus_id);
-
 /* Bounces a cache line between two logical CPUs, and gives the one-way time. */
 nunacoll_result_t nuna_time_cpu_pair(int first_cpu, int second_cpu, float *ns);
 

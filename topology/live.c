@@ -1,14 +1,10 @@
 /* The machine of a communicator, from what each rank says of its own device. */
 #include <string.h>
 
+#include "base/numbers.h"
 #include "base/status.h"
 #include "topology/build.h"
 #include "topology/chip.h"
-
-static int smaller(int a, int b)
-{
-    return a < b ? a : b;
-}
 
 /* What the driver in the process of `from` says: 1, 0, or NUNA_UNKNOWN if it hides `to`. */
 static int can_access(const struct nuna_device *from, const struct nuna_device *to)
@@ -43,7 +39,7 @@ static struct nuna_link make_link(enum nuna_link_kind kind, int count)
 
 static struct nuna_link link_gpus(const struct nuna_device *a, const struct nuna_device *b)
 {
-    int switched = smaller(count_switch_links(a), count_switch_links(b));
+    int switched = (int)nuna_smaller(count_switch_links(a), count_switch_links(b));
     if (a->host_id != b->host_id)
         return a->fabric_id && a->fabric_id == b->fabric_id
                    ? make_link(NUNA_LINK_SWITCHED, switched)
@@ -55,7 +51,7 @@ static struct nuna_link link_gpus(const struct nuna_device *a, const struct nuna
     int back = can_access(b, a);
     if (there == 0 || back == 0)
         return make_link(NUNA_LINK_NONE, 0);
-    int direct = smaller(count_direct_links(a, b), count_direct_links(b, a));
+    int direct = (int)nuna_smaller(count_direct_links(a, b), count_direct_links(b, a));
     if (direct)
         return make_link(NUNA_LINK_NVLINK, direct);
     /* Only a switch can multicast, which tells even where NVML is missing. */

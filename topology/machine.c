@@ -191,14 +191,6 @@ void nuna_copy_bus_id(char target[NUNA_BUS_ID_BYTES], const char *text)
         *at = (char)tolower((unsigned char)*at);
 }
 
-uint64_t nuna_hash_text(const char *text)
-{
-    uint64_t hash = 0xcbf29ce484222325;
-    for (; *text; text++)
-        hash = (hash ^ (unsigned char)*text) * 0x100000001b3;
-    return hash;
-}
-
 void nuna_uuid_format(const uint8_t uuid[NUNA_UUID_BYTES], char text[NUNA_UUID_TEXT_BYTES])
 {
     int length = 0;

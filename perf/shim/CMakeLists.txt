@@ -2,8 +2,8 @@ if(NOT TARGET nunacoll-shim)
   return()
 endif()
 
-add_executable(nunacoll-bench-shim forwarding.c)
-target_link_libraries(nunacoll-bench-shim PRIVATE nuna_cuda_headers PkgConfig::jansson ${CMAKE_DL_LIBS})
+add_executable(nunacoll-bench-shim forwarding.c ../percentile.c)
+target_link_libraries(nunacoll-bench-shim PRIVATE nuna_cuda_headers PkgConfig::jansson m ${CMAKE_DL_LIBS})
 add_dependencies(nunacoll-bench-shim nunacoll-shim)
 add_dependencies(nunacoll-bench nunacoll-bench-shim)
 

@@ -11,6 +11,7 @@
 
 #include "base/clock.h"
 #include "nunacoll.h"
+#include "perf/percentile.h"
 #include "shim/names.h"
 #include "shim/nccl_abi.h"
 
@@ -73,20 +74,13 @@ static double time_calls(const struct nccl *nccl, const struct path *path, ncclC
     return 1e9 * seconds / CALLS;
 }
 
-static int compare_times(const void *left, const void *right)
-{
-    return (*(const double *)left > *(const double *)right) -
-           (*(const double *)left < *(const double *)right);
-}
-
 static double median_added(const struct nccl *shim, const struct nccl *plain,
                            const struct path *path, ncclComm_t comm)
 {
-    double added[ROUNDS];
+    float added[ROUNDS];
     for (int round = 0; round < ROUNDS; round++)
         added[round] = time_calls(shim, path, comm) - time_calls(plain, path, comm);
-    qsort(added, ROUNDS, sizeof *added, compare_times);
-    return added[ROUNDS / 2];
+    return bench_percentile(added, ROUNDS, 0.5);
 }
 
 int main(int argc, char **argv)

@@ -10,6 +10,7 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "base/numbers.h"
 #include "base/status.h"
 
 #define PREFIX "NUNACOLL_"
@@ -242,11 +243,6 @@ static const struct setting *find_setting(const char *name, size_t length)
     return NULL;
 }
 
-static size_t least_of(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
-
 static size_t edit_distance(const char *known, const char *given, size_t length)
 {
     size_t row[NAME_BYTES + 1];
@@ -257,7 +253,7 @@ static size_t edit_distance(const char *known, const char *given, size_t length)
         for (size_t j = 1; j <= length; j++) {
             size_t replace = diagonal + (*known != toupper((unsigned char)given[j - 1]));
             diagonal = row[j];
-            row[j] = least_of(replace, least_of(row[j], row[j - 1]) + 1);
+            row[j] = nuna_smaller(replace, nuna_smaller(row[j], row[j - 1]) + 1);
         }
     }
     return row[length];
@@ -266,7 +262,7 @@ static size_t edit_distance(const char *known, const char *given, size_t length)
 static void describe_unknown(const char *prefix, const char *name, size_t length,
                              char text[VALUE_BYTES])
 {
-    length = least_of(length, NAME_BYTES);
+    length = nuna_smaller(length, NAME_BYTES);
     int used = snprintf(text, VALUE_BYTES, "%s%.*s is not a setting", prefix, (int)length, name);
     size_t best = 3;
     for (const struct setting *setting = table; setting < table_end; setting++) {
@@ -311,7 +307,7 @@ static nunacoll_result_t apply_item(struct nuna_settings *settings, const char *
     size_t name_length = strcspn(item, "=,");
     if (name_length == length)
         return nuna_fail(NUNACOLL_INVALID_ARGUMENT, "the setting '%.*s' must look like NAME=VALUE",
-                         (int)least_of(length, NAME_BYTES), item);
+                         (int)nuna_smaller(length, NAME_BYTES), item);
     char text[VALUE_BYTES];
     const struct setting *setting = find_setting(item, name_length);
     if (!setting) {

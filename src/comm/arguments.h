@@ -5,6 +5,7 @@
 
 #include <float.h>
 
+#include "base/collective.h"
 #include "comm/comm.h"
 
 #define NUNA_HOT static inline __attribute__((always_inline))
@@ -46,12 +47,6 @@ NUNA_HOT nunacoll_result_t nuna_check_pointer(struct nuna_extent buffer, size_t 
                  "%s is %p, which is not aligned to its %zu-byte elements", buffer.name,
                  (void *)buffer.start, alignment);
     return NUNACOLL_SUCCESS;
-}
-
-NUNA_HOT bool nuna_counts_per_rank(nunacoll_collective_t collective)
-{
-    return collective == NUNACOLL_ALL_GATHER || collective == NUNACOLL_REDUCE_SCATTER ||
-           collective == NUNACOLL_ALL_TO_ALL;
 }
 
 /* All but the buffers. */

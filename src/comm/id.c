@@ -6,6 +6,7 @@
 #include <sys/random.h>
 #include <sys/stat.h>
 
+#include "base/hash.h"
 #include "base/status.h"
 #include "topology/machine.h"
 
@@ -19,13 +20,10 @@ uint64_t nuna_scope(void)
     return nuna_host_id() + (stat("/proc/self/ns/net", &network) == 0 ? network.st_ino : 0);
 }
 
-/* FNV-1a. It catches an id cut short or mangled on its way, and is no defence. */
+/* Catches an id cut short or mangled on its way. */
 static uint64_t checksum_of(const struct nuna_id *id)
 {
-    uint64_t sum = 0xcbf29ce484222325;
-    for (size_t i = 0; i < offsetof(struct nuna_id, checksum); i++)
-        sum = (sum ^ ((const uint8_t *)id)[i]) * 0x100000001b3;
-    return sum;
+    return nuna_hash_add(NUNA_HASH_START, id, offsetof(struct nuna_id, checksum));
 }
 
 nunacoll_result_t nuna_id_make(struct nuna_id *id)

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "base/collective.h"
+
 /* The kernels' own parameters; the chip's are in the machine. docs/planning.md gives the source of
  * each. None is fitted to a speed-up or to the published times that the model is checked against.
  */
@@ -39,16 +41,6 @@ struct shot_time {
     enum nuna_resource resource;
 };
 
-static double larger(double a, double b)
-{
-    return a > b ? a : b;
-}
-
-static double smaller(double a, double b)
-{
-    return a < b ? a : b;
-}
-
 static struct shot_time time_shot(const struct setting *setting, struct shot shot, double chunk)
 {
     const struct nuna_walk *walk = setting->walk;
@@ -69,20 +61,14 @@ static struct shot_time time_shot(const struct setting *setting, struct shot sho
         shot.reduces ? passes * ceil(shot.received / BATCH) : ceil(passes * shot.received / BATCH);
 
     struct shot_time time = {
-        .network_ns = setting->roles * PACKET_OVERHEAD * larger(exchange_ns, receive_ns),
-        .send_ns = load_rounds * walk->input_ns + larger(issue_ns, stalled_ns),
+        .network_ns = setting->roles * PACKET_OVERHEAD * fmax(exchange_ns, receive_ns),
+        .send_ns = load_rounds * walk->input_ns + fmax(issue_ns, stalled_ns),
         .read_ns = poll_rounds * walk->poll_ns + in / LOAD_BYTES_PER_CYCLE * cycle_ns,
         .resource = exchange_ns >= receive_ns ? walk->exchange.resource : walk->receive.resource,
     };
     if (out > 0)
-        time.queue_ns = larger(0, time.network_ns - issue_ns) * smaller(1, window / out);
+        time.queue_ns = fmax(0, time.network_ns - issue_ns) * fmin(1, window / out);
     return time;
-}
-
-static bool reduces(nunacoll_collective_t collective)
-{
-    return collective == NUNACOLL_ALL_REDUCE || collective == NUNACOLL_REDUCE_SCATTER ||
-           collective == NUNACOLL_ALL_REDUCE_RMSNORM;
 }
 
 /* Returns the number of shots. */
@@ -93,7 +79,7 @@ static int list_shots(const struct nuna_job *job, const struct nuna_candidate *c
     /* A multicast store comes back to its sender too. */
     struct shot to_all = {0, candidate->multicast ? 1 : peers, candidate->multicast ? ranks : peers,
                           false};
-    struct shot to_each = {larger(1, peers), peers, peers, reduces(job->collective)};
+    struct shot to_each = {fmax(1, peers), peers, peers, nuna_reduces(job->collective)};
     if (candidate->pattern != NUNA_ONE_SHOT) {
         /* The switch reads every rank's piece, and returns one sum. */
         shots[0] =
@@ -104,10 +90,8 @@ static int list_shots(const struct nuna_job *job, const struct nuna_candidate *c
     to_all.loaded = 1;
     to_all.reduces = to_each.reduces;
     if (job->collective == NUNACOLL_BROADCAST)
-        to_all.received = smaller(1, peers);
-    bool scatters =
-        job->collective == NUNACOLL_REDUCE_SCATTER || job->collective == NUNACOLL_ALL_TO_ALL;
-    shots[0] = scatters ? to_each : to_all;
+        to_all.received = fmin(1, peers);
+    shots[0] = nuna_scatters(job->collective) ? to_each : to_all;
     return 1;
 }
 
@@ -127,7 +111,7 @@ static void note_load(struct nuna_estimate *estimate, double queue_ns, double ne
 {
     estimate->store_mean_ns += queue_ns / 2;
     estimate->store_max_ns += queue_ns;
-    if (2 * larger(network_ns, role_ns) < total_ns + LAUNCH_NS)
+    if (2 * fmax(network_ns, role_ns) < total_ns + LAUNCH_NS)
         estimate->limit = NUNA_LATENCY;
     else
         estimate->limit = network_ns >= role_ns ? resource : NUNA_SMS;
@@ -145,7 +129,7 @@ static double time_through_slots(const struct nuna_study *study, const struct nu
     layout.slot_bytes = pool->stretch.unit_bytes;
     setting.flagged = pool->wire == NUNA_WIRE_LL;
     double piece = candidate->pattern == NUNA_ONE_SHOT ? slice : slice / study->nranks;
-    double steps = larger(1, ceil(piece / nuna_chunk_bytes(&layout, candidate->pattern)));
+    double steps = fmax(1, ceil(piece / nuna_chunk_bytes(&layout, candidate->pattern)));
     double chunk = 16 * ceil(piece / steps / 16);
 
     struct shot shots[2];
@@ -157,11 +141,11 @@ static double time_through_slots(const struct nuna_study *study, const struct nu
         struct shot_time time = time_shot(&setting, shots[i], chunk);
         /* Nothing leaves before the first load is back. */
         double first_load_ns = shots[i].loaded > 0 ? walk->input_ns : 0;
-        step_ns += larger(first_load_ns + time.network_ns, time.send_ns) + time.read_ns +
+        step_ns += fmax(first_load_ns + time.network_ns, time.send_ns) + time.read_ns +
                    (bulk ? fence_ns(walk) + flag_ns(walk) : walk->store_max_ns);
         all.network_ns += time.network_ns;
         all.send_ns += time.send_ns + time.read_ns;
-        all.queue_ns = larger(all.queue_ns, time.queue_ns);
+        all.queue_ns = fmax(all.queue_ns, time.queue_ns);
         all.resource = time.resource;
     }
     if (candidate->pattern == NUNA_IN_SWITCH) {
@@ -173,7 +157,7 @@ static double time_through_slots(const struct nuna_study *study, const struct nu
     /* Every further step stops for a fence and a flag. Bulk has all its shots in one step, and one
      * role's traffic fills the links while another waits. */
     double stop_ns = fence_ns(walk) + flag_ns(walk);
-    double further_ns = bulk ? larger(all.network_ns, all.send_ns + stop_ns) : step_ns + stop_ns;
+    double further_ns = bulk ? fmax(all.network_ns, all.send_ns + stop_ns) : step_ns + stop_ns;
     double total_ns = step_ns + (steps - 1) * further_ns;
     candidate->estimate.steps = (uint64_t)steps;
     note_load(&candidate->estimate, all.queue_ns, steps * all.network_ns,
@@ -189,7 +173,7 @@ static double time_direct(const struct nuna_study *study, const struct nuna_job 
     double ranks = study->nranks;
     setting.pass_bytes = 16.0 * NUNA_DIRECT_THREADS;
     bool twice = job->collective == NUNACOLL_ALL_REDUCE;
-    bool pulls = reduces(job->collective);
+    bool pulls = nuna_reduces(job->collective);
     double piece = twice ? slice / ranks : slice;
     struct shot shot = {pulls ? 0 : ranks, ranks - 1, ranks - 1, pulls};
     struct shot_time time = time_shot(&setting, shot, piece);
@@ -198,7 +182,7 @@ static double time_direct(const struct nuna_study *study, const struct nuna_job 
     double role_ns =
         time.send_ns + ceil(piece / setting.pass_bytes) * ceil(ranks / BATCH) * pull_ns;
     double total_ns =
-        flag_ns(walk) + larger(network_ns + pull_ns, role_ns) + fence_ns(walk) + flag_ns(walk);
+        flag_ns(walk) + fmax(network_ns + pull_ns, role_ns) + fence_ns(walk) + flag_ns(walk);
     note_load(estimate, time.queue_ns, network_ns, role_ns, total_ns, time.resource);
     return total_ns;
 }
@@ -220,8 +204,8 @@ void nuna_estimate(struct nuna_study *study, const struct nuna_job *job,
         bool fused = job->collective == NUNACOLL_ALL_REDUCE_RMSNORM;
         uint64_t grain = fused ? ROW_BYTES : NUNA_SLICE_GRAIN;
         double slice =
-            smaller((double)nuna_slice_bytes(job->bytes, grain, candidate->arrangement.role_count),
-                    (double)job->bytes);
+            fmin((double)nuna_slice_bytes(job->bytes, grain, candidate->arrangement.role_count),
+                 (double)job->bytes);
         struct setting setting = {
             .chip = &study->request.machine->chip,
             .walk = walk,
@@ -234,7 +218,7 @@ void nuna_estimate(struct nuna_study *study, const struct nuna_job *job,
                              : time_through_slots(study, job, setting, slice, candidate);
         if (fused) /* rows are read twice more: for their squares, and to be scaled */
             data_ns += 2 * ceil(slice / setting.pass_bytes) * walk->input_ns + 3 * BLOCK_BARRIER_NS;
-        ns = larger(ns, data_ns);
+        ns = fmax(ns, data_ns);
     }
     estimate->start_us = (LAUNCH_NS + before_load_ns + walk->input_ns) / 1000;
     estimate->us = (LAUNCH_NS + before_load_ns + ns) / 1000;

@@ -1,5 +1,6 @@
 #include "planner/scratch.h"
 
+#include "base/numbers.h"
 #include "base/status.h"
 #include "placement/placement.h"
 
@@ -30,11 +31,6 @@ static const struct wish {
     [NUNA_POOL_BULK] = {NUNA_WIRE_BULK, NUNA_PAGES_SPREAD, 64 * KIB, 32, 100, 32, 152},
 };
 
-static uint64_t round_up(uint64_t bytes, uint64_t grain)
-{
-    return (bytes + grain - 1) / grain * grain;
-}
-
 static nunacoll_result_t find_max_roles(const struct nuna_machine *machine,
                                         const struct nuna_settings *settings, uint32_t *max_roles)
 {
@@ -58,7 +54,7 @@ static nunacoll_result_t find_max_roles(const struct nuna_machine *machine,
 static uint64_t pool_bytes(const struct nuna_pool *pool, const struct wish *wish, int mailboxes)
 {
     uint64_t used = 2ULL * mailboxes * pool->role_count * pool->stretch.unit_bytes;
-    return round_up(used * wish->percent / 100, STRETCH_GRAIN);
+    return nuna_round_up(used * wish->percent / 100, STRETCH_GRAIN);
 }
 
 /* Gives up slot size down to a page, then roles, then the rest of the slot size. */
@@ -119,7 +115,7 @@ static void shape_bulk(const struct nuna_machine *machine, const struct nuna_set
 
 static struct nuna_stretch make_stretch(uint32_t units, uint32_t unit_bytes)
 {
-    uint32_t bytes = (uint32_t)round_up((uint64_t)units * unit_bytes, STRETCH_GRAIN);
+    uint32_t bytes = (uint32_t)nuna_round_up((uint64_t)units * unit_bytes, STRETCH_GRAIN);
     return (struct nuna_stretch){.bytes = bytes, .unit_bytes = unit_bytes};
 }
 
@@ -159,6 +155,6 @@ nunacoll_result_t nuna_divide_scratch(const struct nuna_machine *machine,
         scratch->pools[id].stretch.offset = end;
         end += scratch->pools[id].stretch.bytes;
     }
-    scratch->bytes = round_up(end, ALLOCATION_GRAIN);
+    scratch->bytes = nuna_round_up(end, ALLOCATION_GRAIN);
     return NUNACOLL_SUCCESS;
 }

@@ -1,5 +1,6 @@
 #include "planner/walk.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -25,11 +26,6 @@ nunacoll_result_t nuna_walks_open(const struct nuna_chip *chip, struct nuna_walk
     return NUNACOLL_SUCCESS;
 }
 
-static double larger(double a, double b)
-{
-    return a > b ? a : b;
-}
-
 double nuna_load_mesh(const struct nuna_chip *chip, double *load, struct nuna_site from,
                       struct nuna_site to, double share)
 {
@@ -41,7 +37,7 @@ double nuna_load_mesh(const struct nuna_chip *chip, double *load, struct nuna_si
             x != to.x ? (x < to.x ? NUNA_EAST : NUNA_WEST) : (y < to.y ? NUNA_SOUTH : NUNA_NORTH);
         double *link = &load[(y * chip->columns + x) * NUNA_DIRECTIONS + direction];
         *link += share;
-        heaviest = larger(heaviest, *link);
+        heaviest = fmax(heaviest, *link);
         x += (direction == NUNA_EAST) - (direction == NUNA_WEST);
         y += (direction == NUNA_SOUTH) - (direction == NUNA_NORTH);
     }
@@ -62,7 +58,7 @@ static double round_trip_ns(const struct nuna_study *study, int sm, uint32_t sta
     double worst = 0;
     for (int stack = 0; stack < chip->stack_count; stack++)
         if (stacks >> stack & 1)
-            worst = larger(worst, study->distances.sm_stack[sm][stack]);
+            worst = fmax(worst, study->distances.sm_stack[sm][stack]);
     return chip->sm_ns.value + 2 * worst + chip->memory_ns.value;
 }
 
@@ -91,8 +87,8 @@ static void walk_distances(const struct nuna_study *study, const struct nuna_foo
                 }
                 arrivals[port][stack] += share;
             }
-        walk->poll_ns = larger(walk->poll_ns, round_trip_ns(study, source->sm, source->stacks));
-        walk->input_ns = larger(walk->input_ns, round_trip_ns(study, source->sm, UINT32_MAX));
+        walk->poll_ns = fmax(walk->poll_ns, round_trip_ns(study, source->sm, source->stacks));
+        walk->input_ns = fmax(walk->input_ns, round_trip_ns(study, source->sm, UINT32_MAX));
     }
     double ends_ns = chip->sm_ns.value + chip->memory_ns.value;
     walk->store_mean_ns += ends_ns + study->fabric.mean_ns;
@@ -116,11 +112,11 @@ static void walk_loads(const struct nuna_study *study, const struct nuna_footpri
             double share = arrivals[port][stack];
             through += share;
             stack_shares[stack] += share;
-            stack_share = larger(stack_share, stack_shares[stack]);
-            mesh_share = larger(mesh_share, nuna_load_mesh(chip, mesh, chip->ports[port],
-                                                           chip->stacks[stack], share));
+            stack_share = fmax(stack_share, stack_shares[stack]);
+            mesh_share = fmax(mesh_share, nuna_load_mesh(chip, mesh, chip->ports[port],
+                                                         chip->stacks[stack], share));
         }
-        port_share = larger(port_share, through);
+        port_share = fmax(port_share, through);
     }
     consider(&walk->receive, NUNA_LINKS, study->fabric.ns_per_byte);
     if (study->fabric.worst_ns > 0)
@@ -132,9 +128,8 @@ static void walk_loads(const struct nuna_study *study, const struct nuna_footpri
         const struct nuna_source *source = &footprint->sources[i];
         double share = source->share / __builtin_popcount(source->ports);
         for (uint32_t ports = source->ports; ports; ports &= ports - 1)
-            mesh_share =
-                larger(mesh_share, nuna_load_mesh(chip, mesh, chip->sms[source->sm],
-                                                  chip->ports[__builtin_ctz(ports)], share));
+            mesh_share = fmax(mesh_share, nuna_load_mesh(chip, mesh, chip->sms[source->sm],
+                                                         chip->ports[__builtin_ctz(ports)], share));
     }
     walk->exchange = walk->receive;
     consider(&walk->exchange, NUNA_MESH, mesh_share / chip->mesh_link_gbs.value);
@@ -163,7 +158,7 @@ const struct nuna_walk *nuna_walk(struct nuna_study *study, struct nuna_arrangem
     /* Shares are averages, but a role is whole: the fullest domain has at least this many. */
     uint32_t domains = study->splits[arrangement.split].count;
     uint32_t fullest = (arrangement.role_count + domains - 1) / domains;
-    double least_port_share = (double)fullest * domains / larger(1, arrangement.role_count) /
+    double least_port_share = (double)fullest * domains / fmax(1, arrangement.role_count) /
                               study->request.machine->chip.port_count;
     walk_loads(study, footprint, arrivals, least_port_share, walk);
     return walk;

@@ -1,6 +1,7 @@
 #include <math.h>
 
 #include "base/call.h"
+#include "base/numbers.h"
 #include "workload/workload.h"
 
 static const double EFFICIENCY = 0.8;
@@ -27,7 +28,7 @@ double nuna_model_parameters(const struct nuna_model *model, double experts)
 void nuna_decode_step(const struct nuna_model *model, int ranks, long batch,
                       struct nuna_step_call calls[NUNA_STEP_CALLS])
 {
-    size_t vocab_share = (model->vocab + ranks - 1) / ranks;
+    size_t vocab_share = nuna_divide_up(model->vocab, ranks);
     calls[0] = (struct nuna_step_call){NUNACOLL_ALL_REDUCE, model->type, batch * model->hidden,
                                        2 * model->layers + 1};
     calls[1] = (struct nuna_step_call){NUNACOLL_ALL_GATHER, model->type, batch * vocab_share, 1};

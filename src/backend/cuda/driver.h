@@ -52,7 +52,6 @@
     X(EventCreate, 2000)                                                                           \
     X(EventDestroy, 4000)                                                                          \
     X(EventRecord, 2000)                                                                           \
-    X(EventRecordWithFlags, 11010)                                                                 \
     X(EventSynchronize, 2000)                                                                      \
     X(EventQuery, 2000)                                                                            \
     X(EventElapsedTime, 2000)                                                                      \
@@ -79,8 +78,7 @@
     X(MemUnmap, 10020)                                                                             \
     X(MemSetAccess, 10020)                                                                         \
     X(MemExportToShareableHandle, 10020)                                                           \
-    X(MemImportFromShareableHandle, 10020)                                                         \
-    X(PointerGetAttribute, 4000)
+    X(MemImportFromShareableHandle, 10020)
 
 /* These are NULL on a driver that is older than their version. */
 #define NUNA_OPTIONAL_DRIVER_FUNCTIONS(X)                                                          \

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "backend/cuda/rank.h"
+#include "base/collective.h"
 
 enum { VECTOR_BYTES = 16 };
 
@@ -63,12 +64,11 @@ static bool fill_call(struct nuna_kernel_args *args, const struct nuna_plan *pla
     nunacoll_collective_t collective = call->collective;
     size_t element = nuna_type_bytes(call->type);
     uint64_t bytes = call->count * element, row_bytes = call->hidden * element;
-    bool exchanges = collective == NUNACOLL_ALL_TO_ALL;
     args->send = (uintptr_t)call->send;
     args->recv = (uintptr_t)call->recv;
     args->bytes = bytes;
-    args->send_stride = exchanges || collective == NUNACOLL_REDUCE_SCATTER ? bytes : 0;
-    args->recv_stride = exchanges || collective == NUNACOLL_ALL_GATHER ? bytes : 0;
+    args->send_stride = nuna_scatters(collective) ? bytes : 0;
+    args->recv_stride = nuna_gathers(collective) ? bytes : 0;
     args->signature = nuna_call_signature(call);
     args->type = call->type;
     args->op = call->op;

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "backend/cuda/probe.h"
+#include "base/hash.h"
 #include "base/log.h"
 #include "topology/build.h"
 

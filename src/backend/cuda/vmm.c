@@ -5,6 +5,7 @@
 
 #include "backend/cuda/symmetric.h"
 #include "base/log.h"
+#include "base/numbers.h"
 
 #define DESCRIPTOR CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
 
@@ -23,11 +24,6 @@ struct views {
     CUmemGenericAllocationHandle object;
     bool has_object, bound;
 };
-
-static size_t round_up(size_t bytes, size_t unit)
-{
-    return (bytes + unit - 1) / unit * unit;
-}
 
 /* The view keeps the memory alive, even after its owner has died. */
 static nunacoll_result_t open_view(const struct vmm *vmm, CUmemGenericAllocationHandle handle,
@@ -63,7 +59,7 @@ static nunacoll_result_t allocate(void *context, size_t bytes, struct nuna_memor
     const struct vmm *vmm = context;
     if (bytes > SIZE_MAX - vmm->granularity)
         return nuna_fail(NUNACOLL_INVALID_ARGUMENT, "no GPU holds %zu bytes", bytes);
-    *memory = (struct nuna_memory){.bytes = round_up(bytes, vmm->granularity)};
+    *memory = (struct nuna_memory){.bytes = nuna_round_up(bytes, vmm->granularity)};
     NUNA_TRY_CU(MemCreate, &memory->handle, memory->bytes, &vmm->properties, 0);
     nunacoll_result_t status =
         open_view(vmm, memory->handle, memory->bytes, vmm->granularity, &memory->address);
@@ -185,7 +181,7 @@ static nunacoll_result_t open_multicast(const struct vmm *vmm, const struct nuna
                                         size_t bytes, struct nuna_mapping *mapping)
 {
     struct views *views = mapping->state;
-    bytes = views->multicast_bytes = round_up(bytes, vmm->granularity);
+    bytes = views->multicast_bytes = nuna_round_up(bytes, vmm->granularity);
     /* Binding blocks until every device has joined, so the ranks first agree that all have. */
     NUNA_TRY(join_object(vmm, views));
     nunacoll_result_t status =
