@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._higher_order_ops import effects
 
 from nunacoll._arrays import gathered_shape, scattered_shape
 from nunacoll._communicator import Communicator, by_name
@@ -31,6 +32,10 @@ def _define(schema: str, run: Callable[..., Any], describe: Callable[..., Any]) 
     for key in ("CPU", "CUDA"):
         _library.impl(name, run, key)
     torch.library.register_fake(f"nunacoll::{name}", describe, lib=_library)
+    # Ranks may compile different graphs, so none may drop a call or change the order of two.
+    effects._register_effectful_op(
+        getattr(torch.ops.nunacoll, name).default, effects._EffectType.ORDERED
+    )
 
 
 def _like(x: Tensor, *_: object) -> Tensor:

@@ -44,5 +44,17 @@ for rows in 4, 6:
     assert torch.equal(results[0], by_gloo)
     torch.testing.assert_close((*results, residual_copy), (*eager, residual), rtol=0, atol=0)
 
+
+def used_unevenly(x: Any, y: Any) -> Any:
+    """Left to itself, the compiler drops rank 0's first call, and moves rank 1's to the end."""
+    first, second = comm.all_reduce(x), comm.all_reduce(y)
+    third = comm.all_reduce(second)
+    return (third, comm.all_reduce(first if comm.rank else x))
+
+
+with torch.no_grad():
+    third, last = torch.compile(used_unevenly, fullgraph=True)(torch.ones(4), torch.full([4], 5.0))
+assert (third.tolist(), last.tolist()) == ([20] * 4, [3] * 4)
+
 print("compiled and exact")
 dist.destroy_process_group()
