@@ -158,7 +158,8 @@ NUNACOLL_API nunacoll_result_t nunacoll_comm_init_all(nunacoll_comm_t *comms, in
 /* Joins the ranks of an ncclComm_t, which must outlive the new communicator. Peers are reached
  * through NCCL's symmetric windows where it has them, else through nunacoll's own mapping. Beyond
  * one NVLink domain the communicator is hierarchical, and NCCL carries the data between domains.
- * Call it outside any NCCL group, with no call in flight on `nccl_comm`. */
+ * Call it outside any NCCL group, with no call in flight on `nccl_comm`. After NUNACOLL_TIMEOUT or
+ * NUNACOLL_REMOTE_ERROR, peers may still wait in a call on `nccl_comm`: abort it. */
 NUNACOLL_API nunacoll_result_t nunacoll_comm_init_nccl(nunacoll_comm_t *comm, void *nccl_comm,
                                                        const nunacoll_config_t *config);
 

@@ -50,23 +50,37 @@ struct nccl_init {
     struct nuna_intent intent;
 };
 
+/* The peers have not heard of this failure. They wait in an NCCL call, and NCCL would pair it with
+ * the caller's next one. */
+static nunacoll_result_t fail_alone(const struct nuna_nccl_source *nccl, nunacoll_result_t status)
+{
+    if (status == NUNACOLL_TIMEOUT)
+        return status;
+    return nuna_fail(NUNACOLL_REMOTE_ERROR, "rank %d lost touch with its peers: %s", nccl->rank,
+                     nuna_last_message());
+}
+
 static nunacoll_result_t run_init(struct nuna_step *step)
 {
     const struct nccl_init *init = (struct nccl_init *)step;
     const struct nuna_nccl_source *nccl = &init->nccl;
     struct nuna_nccl_link *link;
-    NUNA_TRY(nuna_nccl_link_open(nccl, false, &link));
+    nunacoll_result_t status = nuna_nccl_link_open(nccl, false, &link);
+    if (status != NUNACOLL_SUCCESS)
+        return fail_alone(nccl, status);
     struct nuna_gpu_scope scope;
-    nunacoll_result_t status = nuna_gpu_enter(&link->gpu, &scope);
+    status = nuna_gpu_enter(&link->gpu, &scope);
+    bool alone = status != NUNACOLL_SUCCESS;
     if (status == NUNACOLL_SUCCESS) {
         int team = nccl->TeamLsa ? nccl->TeamLsa(nccl->comm).nranks : 1;
         struct nuna_world world = {&link->exchange, team > 1 ? team : 1, link, join_domain,
                                    open_bridge};
         status = nuna_world_join(init->comm, &world, &init->intent);
+        alone = status != NUNACOLL_SUCCESS && link->stuck;
         nuna_gpu_leave(&scope);
     }
     nuna_nccl_link_release(link);
-    return status;
+    return alone ? fail_alone(nccl, status) : status;
 }
 
 /* NCCL has chosen the back end and the device. A config that differs fails with all the ranks. */

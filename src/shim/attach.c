@@ -139,7 +139,8 @@ static void attach(struct nuna_shim_comm *comm)
     else
         status = start_engine(comm);
     /* Ranks that lost each other have agreed on nothing, and NCCL may be left waiting. */
-    if (status == NUNACOLL_TIMEOUT || (status != NUNACOLL_SUCCESS && *attach_cancelled))
+    if (status == NUNACOLL_TIMEOUT || status == NUNACOLL_REMOTE_ERROR ||
+        (status != NUNACOLL_SUCCESS && *attach_cancelled))
         fail_for_good(comm, status, "");
     else if (status != NUNACOLL_SUCCESS)
         fall_back(comm, status, ballot.must_serve);

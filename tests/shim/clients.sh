@@ -215,6 +215,15 @@ case_strict_makes_that_an_error() {
     NUNACOLL_STRICT=0 NUNACOLL_INVARIANT=1 VGPU_LINKS=none client basic threads 2 rank
 }
 
+# Its first call would be paired with the exchange in which its peer still waits.
+case_no_rank_falls_back_alone() {
+    export NUNACOLL_STRICT=0 NUNACOLL_TIMEOUT=6
+    status=1
+    CLIENT_LAST_RANK=VGPU_FAIL_CALL=cuMemAllocAsync:1 client basic processes 2 rank
+    says '^client: .*set-up failed: rank 1 lost touch with its peers: .*cuMemAllocAsync'
+    never_says 'falling back'
+}
+
 case_two_copies_of_nccl_are_noticed() {
     cp "$build/lib/vgpu-nccl/libnccl.so.2" .
     exits 0 "$build/bin/vgpu-run" -- "$nunacoll" run -- \

@@ -35,9 +35,11 @@ static nunacoll_result_t all_gather(void *context, const void *mine, void *all, 
     if (link->stuck)
         return nuna_fail(NUNACOLL_REMOTE_ERROR, "an earlier exchange through NCCL failed");
     struct nuna_gpu_scope scope;
-    NUNA_TRY(nuna_gpu_enter(&link->gpu, &scope));
-    nunacoll_result_t status = gather(link, mine, all, bytes);
-    nuna_gpu_leave(&scope);
+    nunacoll_result_t status = nuna_gpu_enter(&link->gpu, &scope);
+    if (status == NUNACOLL_SUCCESS) {
+        status = gather(link, mine, all, bytes);
+        nuna_gpu_leave(&scope);
+    }
     link->stuck = status != NUNACOLL_SUCCESS;
     return status;
 }
