@@ -99,11 +99,8 @@ nunacoll_result_t nunacoll_comm_destroy(nunacoll_comm_t comm)
     if (!comm || comm->inherited)
         return NUNACOLL_SUCCESS;
     NUNA_TRY(nuna_comm_report(comm, nuna_group_check_unused(comm)));
-    bool seemed_well = comm->failure == NUNACOLL_SUCCESS;
     comm->backend->drain(comm->state);
-    if (seemed_well && nuna_comm_check(comm) != NUNACOLL_SUCCESS &&
-        comm->failure != NUNACOLL_ABORTED)
-        nuna_warn("%s", comm->failure_message);
+    nuna_comm_check_aloud(comm);
     nuna_comm_free(comm);
     return NUNACOLL_SUCCESS;
 }

@@ -89,6 +89,10 @@ nunacoll_result_t nuna_comm_fail(struct nunacoll_comm *comm, nunacoll_result_t s
 /* The communicator's failure, a fault that the back end has just recorded included, or success. */
 nunacoll_result_t nuna_comm_check(struct nunacoll_comm *comm);
 
+/* The same, where no status reaches the program: warns of a failure that it is the first to find.
+ */
+nunacoll_result_t nuna_comm_check_aloud(struct nunacoll_comm *comm);
+
 /* Ends every public function that takes a communicator, which may be NULL: keeps the message for
  * nunacoll_last_error, and fails the communicator if its channel broke. Returns the status. */
 nunacoll_result_t nuna_comm_report(struct nunacoll_comm *comm, nunacoll_result_t status);

@@ -55,6 +55,15 @@ nunacoll_result_t nuna_comm_check(struct nunacoll_comm *comm)
     return end(comm, status, kind == NUNA_FAULT_STOPPED ? NUNA_GAVE_UP : NUNA_FAILED);
 }
 
+nunacoll_result_t nuna_comm_check_aloud(struct nunacoll_comm *comm)
+{
+    bool seemed_well = comm->failure == NUNACOLL_SUCCESS;
+    nunacoll_result_t status = nuna_comm_check(comm);
+    if (seemed_well && status != NUNACOLL_SUCCESS && status != NUNACOLL_ABORTED)
+        nuna_warn("%s", comm->failure_message);
+    return status;
+}
+
 nunacoll_result_t nuna_comm_report(struct nunacoll_comm *comm, nunacoll_result_t status)
 {
     if (status == NUNACOLL_SUCCESS || !comm || comm->inherited)
@@ -75,9 +84,10 @@ static void watch(void *argument)
     struct nunacoll_comm *comm = argument;
     struct nuna_absence absence;
     while (nuna_worker_rest(&comm->watcher, WATCH_SECONDS))
-        if (nuna_comm_check(comm) == NUNACOLL_SUCCESS && find_absence(comm, &absence))
+        if (nuna_comm_check_aloud(comm) == NUNACOLL_SUCCESS && find_absence(comm, &absence))
             comm->backend->stop(comm->state, NUNA_STOP_PEER_LOST);
-    nuna_roster_leave(comm->roster, comm->rank);
+    if (comm->roster)
+        nuna_roster_leave(comm->roster, comm->rank);
 }
 
 static void enter_roster(void *argument)
@@ -88,12 +98,15 @@ static void enter_roster(void *argument)
 
 nunacoll_result_t nuna_comm_watch(struct nunacoll_comm *comm)
 {
-    if (comm->nranks == 1 || !comm->exchange->share_fds)
+    if (comm->nranks == 1)
         return NUNACOLL_SUCCESS;
-    NUNA_TRY(nuna_roster_open(comm->exchange, &comm->roster));
+    if (comm->exchange->share_fds)
+        NUNA_TRY(nuna_roster_open(comm->exchange, &comm->roster));
     NUNA_TRY(nuna_worker_start(&comm->watcher, "nunacoll-watch"));
-    nuna_worker_post(&comm->watcher, enter_roster, comm);
-    nuna_worker_wait(&comm->watcher);
+    if (comm->roster) {
+        nuna_worker_post(&comm->watcher, enter_roster, comm);
+        nuna_worker_wait(&comm->watcher);
+    }
     nuna_worker_post(&comm->watcher, watch, comm);
     return NUNACOLL_SUCCESS;
 }

@@ -91,12 +91,14 @@ static void watch(void *state)
     struct nuna_hierarchy *hierarchy = state;
     double all_alive_at = nuna_now();
     while (nuna_worker_rest(&hierarchy->comm->watcher, TEND_SECONDS)) {
-        nuna_comm_check(hierarchy->comm);
+        bool well = nuna_comm_check_aloud(hierarchy->comm) == NUNACOLL_SUCCESS;
         nunacoll_result_t status = hierarchy->bridge.tend(hierarchy->bridge.state);
         if (status == NUNACOLL_SUCCESS)
             status = check_for_death(hierarchy, &all_alive_at);
-        if (status != NUNACOLL_SUCCESS)
+        if (status != NUNACOLL_SUCCESS && well) {
+            nuna_warn("%s", nuna_last_message());
             nuna_comm_fail(hierarchy->comm, status);
+        }
     }
 }
 

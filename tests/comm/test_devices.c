@@ -1,7 +1,9 @@
 /* GPUs that differ, hide, lie or go away. Most of these need vgpu to bring the trouble about. */
+#include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "tests/comm/crew.h"
@@ -239,6 +241,29 @@ static void an_abort_frees_a_destroy_that_waits_for_kernels(void **state)
     crew_run(&(struct crew){.nranks = 2}, abort_a_destroy);
 }
 
+/* As a server that only replays graphs, and so would use their undefined outputs for ever. */
+static void never_ask(struct rig_rank *rank)
+{
+    int ends[2], standard_error = dup(STDERR_FILENO);
+    char heard[1024] = "";
+    RIG_CHECK(rank, pipe(ends) == 0 && dup2(ends[1], STDERR_FILENO) >= 0, "no pipe");
+    nunacoll_result_t status =
+        nunacoll_all_reduce(crew_buffer(rank), crew_buffer(rank), 7 + rank->rank, NUNACOLL_INT32,
+                            NUNACOLL_SUM, rank->comm, rank->stream);
+    bool spoke = poll(&(struct pollfd){ends[0], POLLIN, 0}, 1, 60000) == 1 &&
+                 read(ends[0], heard, sizeof heard - 1) > 0;
+    dup2(standard_error, STDERR_FILENO);
+    RIG_OK(rank, status);
+    RIG_CHECK(rank, spoke && strstr(heard, "warning: ranks disagree"), "it said '%s'", heard);
+    crew_meet(rank);
+}
+
+static void a_failure_that_nobody_asks_about_is_a_warning(void **state)
+{
+    (void)state;
+    crew_run(&(struct crew){.nranks = 2, .settings = "LOG=warn"}, never_ask);
+}
+
 static void pass_a_foreign_stream(struct rig_rank *rank)
 {
     CUcontext other;
@@ -267,4 +292,5 @@ NUNA_TEST_MAIN("devices", cmocka_unit_test(unlike_chips_and_timings_give_one_pla
                cmocka_unit_test(graphs_may_outlive_their_communicator),
                cmocka_unit_test(destroy_works_after_the_driver_has_shut_down),
                cmocka_unit_test(an_abort_frees_a_destroy_that_waits_for_kernels),
+               cmocka_unit_test(a_failure_that_nobody_asks_about_is_a_warning),
                cmocka_unit_test(a_stream_of_another_gpu_is_a_bad_argument))
