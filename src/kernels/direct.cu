@@ -10,7 +10,8 @@ using Windows = nuna_window_args;
 /* Calls work(chunk) over `bytes` from `begin`, between the opening and closing exchanges. Chunks
  * only keep offsets within 32 bits. */
 template <class Work>
-NUNA_INLINE void with_open_windows(Block &block, uint64_t begin, uint64_t bytes, Work work)
+NUNA_INLINE void with_open_windows(Block &block, uint64_t begin, uint64_t bytes, bool pulls,
+                                   Work work)
 {
     constexpr uint64_t size = 1 << 30;
     await_headers(block);
@@ -19,7 +20,10 @@ NUNA_INLINE void with_open_windows(Block &block, uint64_t begin, uint64_t bytes,
 #pragma unroll 1
     for (uint64_t done = 0; done < bytes; done += size)
         work(Chunk{begin + done, static_cast<uint32_t>(min(size, bytes - done)), 0});
-    finish_step(block, 1);
+    /* A rank that gives up after its first flag may reuse its window while a slow peer still reads
+     * it. Its second flag proves that it stayed until all had read. */
+    if (finish_step(block, 1) && pulls)
+        finish_step(block, 2);
 }
 
 /* An all-reduce sends its piece of the result to all; a reduce-scatter keeps its part. */
@@ -31,7 +35,7 @@ NUNA_INLINE void direct_reduce(Block &block, Slice slice, const Windows &windows
     Parts parts = scatters ? Parts{args.send_stride} : pieces_of(args, slice);
     uint64_t bytes = scatters ? slice.end - slice.begin : longest_piece(args, slice);
 
-    with_open_windows(block, slice.begin, bytes, [&](Chunk chunk) {
+    with_open_windows(block, slice.begin, bytes, true, [&](Chunk chunk) {
         Chunk mine = parts.of(args.rank, chunk);
 #pragma unroll 1
         for (uint32_t at = threadIdx.x * vector_bytes; at < mine.bytes; at += block.stride) {
@@ -63,7 +67,7 @@ template <class Access>
 NUNA_INLINE void direct_move(Block &block, Slice slice, const Windows &windows)
 {
     const Args &args = block.args;
-    with_open_windows(block, slice.begin, slice.end - slice.begin, [&](Chunk chunk) {
+    with_open_windows(block, slice.begin, slice.end - slice.begin, false, [&](Chunk chunk) {
         uint64_t own_part = args.rank * args.recv_stride + chunk.offset;
         deal_out<Access>(
             block, chunk, Parts{args.send_stride}, args.nranks,

@@ -165,7 +165,7 @@ static double time_through_slots(const struct nuna_study *study, const struct nu
     return total_ns;
 }
 
-/* Headers, then reductions pull and the rest push, then one round of flags. */
+/* Headers, then reductions pull and the rest push, then a round of flags, or two after a pull. */
 static double time_direct(const struct nuna_study *study, const struct nuna_job *job,
                           struct setting setting, double slice, struct nuna_estimate *estimate)
 {
@@ -181,8 +181,8 @@ static double time_direct(const struct nuna_study *study, const struct nuna_job 
     double pull_ns = pulls ? 2 * walk->store_max_ns : 0;
     double role_ns =
         time.send_ns + ceil(piece / setting.pass_bytes) * ceil(ranks / BATCH) * pull_ns;
-    double total_ns =
-        flag_ns(walk) + fmax(network_ns + pull_ns, role_ns) + fence_ns(walk) + flag_ns(walk);
+    double closing_ns = (pulls ? 2 : 1) * (fence_ns(walk) + flag_ns(walk));
+    double total_ns = flag_ns(walk) + fmax(network_ns + pull_ns, role_ns) + closing_ns;
     note_load(estimate, time.queue_ns, network_ns, role_ns, total_ns, time.resource);
     return total_ns;
 }

@@ -181,7 +181,7 @@ case_windows_read_before_the_header() {
 
 case_windows_left_without_a_closing_step() {
     zero_copy
-    edit direct.cu "finish_step(block, 1);" ""
+    edit direct.cu "finish_step(block, 1) && pulls" "false"
     caught "$wrong"
 }
 
