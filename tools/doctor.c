@@ -67,6 +67,7 @@ static bool check_settings(struct nuna_checkup *checkup)
                     nuna_last_message());
         return false;
     }
+    checkup->needs_gpus = settings.backend == NUNACOLL_BACKEND_CUDA;
     if (settings.disable)
         nuna_report(checkup, NUNA_NOTE, "settings", "unset NUNACOLL_DISABLE",
                     "the shim forwards every call");

@@ -6,7 +6,8 @@
 
 struct nuna_checkup {
     int problems;
-    int gpus; /* that can be used */
+    int gpus;        /* that can be used */
+    bool needs_gpus; /* NUNACOLL_BACKEND=cuda */
     struct nuna_found_nccl nccl;
 };
 
@@ -29,6 +30,10 @@ void nuna_check_nccl_path(struct nuna_checkup *checkup);
 
 /* The version of the headers behind this build's adapter for an NCCL's device API, or 0. */
 int nuna_adapter_version(int nccl_version);
+
+/* Sums each rank's one float, from this thread. */
+nunacoll_result_t nuna_sum_in_place(const nunacoll_comm_t *comms, int count, void *const *values,
+                                    void *const *streams);
 
 /* For the checks above: the sum, on a communicator for each GPU. */
 nunacoll_result_t nuna_sum_on_gpus(const nunacoll_comm_t *comms, int count, float *sums);

@@ -109,20 +109,17 @@ nunacoll_result_t nuna_sum_on_gpus(const nunacoll_comm_t *comms, int count, floa
 {
     struct nuna_gpu gpus[NUNACOLL_MAX_RANKS];
     CUdeviceptr buffers[NUNACOLL_MAX_RANKS];
+    void *values[NUNACOLL_MAX_RANKS], *streams[NUNACOLL_MAX_RANKS];
     NUNA_TRY(nuna_driver_load());
     for (int rank = 0; rank < count; rank++) {
         NUNA_TRY(nuna_gpu_open(rank, &gpus[rank]));
         NUNA_TRY_CU(CtxSetCurrent, gpus[rank].context);
         NUNA_TRY_CU(MemAlloc, &buffers[rank], sizeof *sums);
         NUNA_TRY_CU(MemcpyHtoDAsync, buffers[rank], &sums[rank], sizeof *sums, gpus[rank].stream);
+        values[rank] = (void *)buffers[rank];
+        streams[rank] = gpus[rank].stream;
     }
-    nunacoll_group_start();
-    for (int rank = 0; rank < count; rank++)
-        nunacoll_all_reduce((void *)buffers[rank], (void *)buffers[rank], 1, NUNACOLL_FLOAT32,
-                            NUNACOLL_SUM, comms[rank], gpus[rank].stream);
-    nunacoll_result_t status = nunacoll_group_end();
-    if (status != NUNACOLL_SUCCESS)
-        return nuna_fail(status, "%s", nunacoll_last_error(NULL));
+    NUNA_TRY(nuna_sum_in_place(comms, count, values, streams));
     for (int rank = 0; rank < count; rank++) {
         NUNA_TRY_CU(CtxSetCurrent, gpus[rank].context);
         NUNA_TRY_CU(MemcpyDtoHAsync, &sums[rank], buffers[rank], sizeof *sums, gpus[rank].stream);

@@ -13,13 +13,24 @@ static nunacoll_result_t library_status(nunacoll_result_t status)
     return status ? nuna_fail(status, "%s", nunacoll_last_error(NULL)) : status;
 }
 
+nunacoll_result_t nuna_sum_in_place(const nunacoll_comm_t *comms, int count, void *const *values,
+                                    void *const *streams)
+{
+    nunacoll_result_t status = NUNACOLL_SUCCESS;
+    nunacoll_group_start();
+    for (int rank = 0; rank < count && status == NUNACOLL_SUCCESS; rank++)
+        status = library_status(nunacoll_all_reduce(values[rank], values[rank], 1, NUNACOLL_FLOAT32,
+                                                    NUNACOLL_SUM, comms[rank], streams[rank]));
+    nunacoll_result_t ended = nunacoll_group_end();
+    return status ? status : library_status(ended);
+}
+
 static nunacoll_result_t sum_on_host(const nunacoll_comm_t *comms, int count, float *sums)
 {
-    nunacoll_group_start();
+    void *values[NUNACOLL_MAX_RANKS], *streams[NUNACOLL_MAX_RANKS] = {0};
     for (int rank = 0; rank < count; rank++)
-        nunacoll_all_reduce(&sums[rank], &sums[rank], 1, NUNACOLL_FLOAT32, NUNACOLL_SUM,
-                            comms[rank], NULL);
-    return library_status(nunacoll_group_end());
+        values[rank] = &sums[rank];
+    return nuna_sum_in_place(comms, count, values, streams);
 }
 
 static nunacoll_result_t check_sum(const nunacoll_comm_t *comms, int count, bool on_gpus)
@@ -41,23 +52,33 @@ static nunacoll_result_t check_sum(const nunacoll_comm_t *comms, int count, bool
     return NUNACOLL_SUCCESS;
 }
 
+static const char *advice(nunacoll_result_t status, bool on_gpus)
+{
+    if (status == NUNACOLL_INVALID_ARGUMENT)
+        return "correct or unset that NUNACOLL_ setting";
+    if (status == NUNACOLL_UNSUPPORTED)
+        return "mend what is reported above, or unset the NUNACOLL_ setting that asks for this";
+    return on_gpus ? "mend what is reported above; if peer writes go missing, turn off PCIe ACS or "
+                     "set the IOMMU to pass-through"
+                   : "let this process use memfd_create and Unix sockets";
+}
+
 /* Communicators go with the child process. */
 void nuna_check_all_reduce(struct nuna_checkup *checkup)
 {
     nunacoll_comm_t comms[NUNACOLL_MAX_RANKS];
     nunacoll_config_t config = NUNACOLL_CONFIG_INIT;
-    config.backend = checkup->gpus ? NUNACOLL_BACKEND_CUDA : NUNACOLL_BACKEND_HOST;
+    config.backend =
+        checkup->gpus || checkup->needs_gpus ? NUNACOLL_BACKEND_CUDA : NUNACOLL_BACKEND_HOST;
     config.timeout_seconds = TRIAL_SECONDS;
     int count = checkup->gpus ? checkup->gpus : HOST_RANKS;
     nunacoll_comm_info_t info = {.size = sizeof info};
-    if (library_status(nunacoll_comm_init_all(comms, count, NULL, &config)) ||
-        check_sum(comms, count, checkup->gpus) ||
-        library_status(nunacoll_comm_get_info(comms[0], &info)))
-        nuna_report(checkup, NUNA_PROBLEM, "all-reduce",
-                    checkup->gpus ? "mend what is reported above; if peer writes go missing, turn "
-                                    "off PCIe ACS or set the IOMMU to pass-through"
-                                  : "let this process use memfd_create and Unix sockets",
-                    "%s", nuna_last_message());
+    nunacoll_result_t status = library_status(nunacoll_comm_init_all(comms, count, NULL, &config));
+    status = status ? status : check_sum(comms, count, checkup->gpus);
+    status = status ? status : library_status(nunacoll_comm_get_info(comms[0], &info));
+    if (status != NUNACOLL_SUCCESS)
+        nuna_report(checkup, NUNA_PROBLEM, "all-reduce", advice(status, checkup->gpus), "%s",
+                    nuna_last_message());
     else
         nuna_report(checkup, NUNA_FINE, "all-reduce", NULL,
                     "right on %d rank%s of %s, mapped by %s%s", count, count > 1 ? "s" : "",

@@ -183,6 +183,11 @@ case_the_doctor_checks_the_loader() {
     says 'fix: .*--nccl PATH'
     NUNACOLL_TIMEOUT=soon exits 1 "$nunacoll" doctor
     says "^PROBLEM +settings +NUNACOLL_TIMEOUT is 'soon'"
+    for setting in ALGO=in-switch MACHINE=absent.json BACKEND=cuda; do
+        exits 1 env "NUNACOLL_$setting" "$nunacoll" doctor --nccl "$real"
+        says 'fix: .*NUNACOLL_ setting'
+        never_says 'rank 0 got'
+    done
     exits 1 "$nunacoll" doctor --nccl "$real" -- "$build/bin/static-program"
     says '^PROBLEM +loader .* is linked statically'
 }
