@@ -6,10 +6,10 @@
 
 #define NEXT(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
 
+/* The shim takes the file that has this for NCCL. The version picks the device API's layouts. */
 ncclResult_t ncclGetVersion(int *version)
 {
-    *version = 29900;
-    return ncclSuccess;
+    return NEXT(ncclGetVersion)(version);
 }
 
 ncclResult_t ncclCommCount(ncclComm_t comm, int *count)
