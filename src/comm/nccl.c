@@ -110,7 +110,8 @@ static nunacoll_result_t prepare(struct nccl_init *init, void *nccl_comm, nunaco
         return nuna_fail(NUNACOLL_INVALID_ARGUMENT, "nccl_comm is NULL");
     NUNA_TRY(nuna_nccl_find(&init->nccl, nccl_comm, lookup, context));
     NUNA_TRY(nuna_world_check(init->comm, init->nccl.nranks, init->nccl.rank));
-    return nuna_driver_load();
+    nunacoll_result_t status = nuna_driver_load();
+    return status == NUNACOLL_SUCCESS ? status : fail_alone(&init->nccl, status);
 }
 
 nunacoll_result_t nunacoll_comm_init_nccl_with(nunacoll_comm_t *comm, void *nccl_comm,

@@ -117,8 +117,12 @@ static void attach(struct nuna_shim_comm *comm)
     struct nuna_ballot ballot = {.status = prepare(comm, device),
                                  .must_serve = settings->strict || settings->invariant,
                                  .invariant = settings->invariant};
-    if (!comm->order.context) { /* no usable driver: the other ranks will find the same */
-        fall_back(comm, ballot.status, ballot.must_serve);
+    if (!comm->order.context) {
+        /* The other ranks will find the same lack of a driver, but not the same failure of one. */
+        if (ballot.status == NUNACOLL_UNSUPPORTED || !nuna_cu.CtxSetCurrent)
+            fall_back(comm, ballot.status, ballot.must_serve);
+        else
+            fail_for_good(comm, ballot.status, "");
         return;
     }
     if (ballot.status != NUNACOLL_SUCCESS)

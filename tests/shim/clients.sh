@@ -217,11 +217,14 @@ case_strict_makes_that_an_error() {
 
 # Its first call would be paired with the exchange in which its peer still waits.
 case_no_rank_falls_back_alone() {
-    export NUNACOLL_STRICT=0 NUNACOLL_TIMEOUT=6
+    export NUNACOLL_STRICT=0 NUNACOLL_TIMEOUT=4
     status=1
-    CLIENT_LAST_RANK=VGPU_FAIL_CALL=cuMemAllocAsync:1 client basic processes 2 rank
-    says '^client: .*set-up failed: rank 1 lost touch with its peers: .*cuMemAllocAsync'
-    never_says 'falling back'
+    # These are the shim's first use of the GPU, the library's, and its first exchange.
+    for call in cuDevicePrimaryCtxRetain:3 cuInit:4 cuMemAllocAsync:1; do
+        CLIENT_LAST_RANK=VGPU_FAIL_CALL=$call client basic processes 2 rank
+        says "^client: .*nunacoll: set-up failed: .*${call%:*}"
+        never_says 'falling back|element'
+    done
 }
 
 case_two_copies_of_nccl_are_noticed() {
