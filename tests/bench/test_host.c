@@ -206,6 +206,13 @@ static void tuning_is_saved_and_then_followed(void **state)
                             text(row_at(tuned, i), "algorithm"));
     json_decref(tuned);
     json_decref(used);
+
+    /* Tuning may agree with the model, so plant a choice that the model never makes. */
+    command_expect(0, "", "sed -Ei 's/(\"algorithm\": *)\"[a-z-]+/\\1\"two-shot/' tuned.json");
+    used = command_json(0, "NUNACOLL_MACHINE=tuned.json " ALONE
+                           "--collective all-reduce -b 64 -e 64" TO_JSON);
+    assert_string_equal(text(row_at(used, 0), "algorithm"), "two-shot");
+    json_decref(used);
     unlink("tuned.json");
 }
 

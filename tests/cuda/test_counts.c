@@ -1,11 +1,12 @@
 /* What the shipped kernels do on 8 ranks, counted by vgpu against each algorithm's minimum. */
 #include <stdio.h>
+#include <string.h>
 
 #include "tests/support/harness.h"
 #include "tests/support/rig.h"
 #include "tests/vgpu/inspect.h"
 
-enum { RANKS = 8, PEERS = RANKS - 1, HEADER_BYTES = 32 };
+enum { RANKS = 8, PEERS = RANKS - 1, HEADER_BYTES = 32, VECTOR_BYTES = 16 };
 
 struct job {
     const char *algorithm;
@@ -14,26 +15,31 @@ struct job {
     /* The least that a rank must send, in multiples of `bytes`. LL's flags double it. */
     double unicast, multicast;
     bool one_hop;
+    double pulled; /* the least that it must load from peers */
 };
 
 static const struct job one_shots[] = {
-    {"one-shot-ll", NUNACOLL_ALL_REDUCE, 4096, 2 * PEERS, 0, true},
-    {"one-shot-ll", NUNACOLL_ALL_GATHER, 4096, 2 * PEERS, 0, true},
-    {"one-shot-ll", NUNACOLL_REDUCE_SCATTER, 1024, 2 * PEERS, 0, true},
-    {"one-shot-ll", NUNACOLL_ALL_TO_ALL, 1024, 2 * PEERS, 0, true},
-    {"one-shot-sentinel", NUNACOLL_ALL_REDUCE, 16384, PEERS, 0, true},
-    {"one-shot-sentinel", NUNACOLL_ALL_REDUCE, 4098, PEERS, 0, true},
-    {"one-shot-sentinel", NUNACOLL_REDUCE_SCATTER, 2048, PEERS, 0, true},
-    {"one-shot-sentinel", NUNACOLL_ALL_REDUCE_RMSNORM, 8192, PEERS, 0, true},
-    {"one-shot-multicast", NUNACOLL_ALL_REDUCE, 16384, 0, 1, true},
+    {"one-shot-ll", NUNACOLL_ALL_REDUCE, 4096, 2 * PEERS, 0, true, 0},
+    {"one-shot-ll", NUNACOLL_ALL_GATHER, 4096, 2 * PEERS, 0, true, 0},
+    {"one-shot-ll", NUNACOLL_REDUCE_SCATTER, 1024, 2 * PEERS, 0, true, 0},
+    {"one-shot-ll", NUNACOLL_ALL_TO_ALL, 1024, 2 * PEERS, 0, true, 0},
+    {"one-shot-sentinel", NUNACOLL_ALL_REDUCE, 16384, PEERS, 0, true, 0},
+    {"one-shot-sentinel", NUNACOLL_ALL_REDUCE, 4098, PEERS, 0, true, 0},
+    {"one-shot-sentinel", NUNACOLL_REDUCE_SCATTER, 2048, PEERS, 0, true, 0},
+    {"one-shot-sentinel", NUNACOLL_ALL_REDUCE_RMSNORM, 8192, PEERS, 0, true, 0},
+    {"one-shot-multicast", NUNACOLL_ALL_REDUCE, 16384, 0, 1, true, 0},
+    {"one-shot-ll", NUNACOLL_BROADCAST, 4096, 2.0 * PEERS / RANKS, 0, true, 0},
 };
 
 static const struct job others[] = {
-    {"one-shot-bulk", NUNACOLL_ALL_GATHER, 65536, PEERS, 0, false},
-    {"one-shot-bulk", NUNACOLL_ALL_TO_ALL, 65536, PEERS, 0, false},
-    {"two-shot-sentinel", NUNACOLL_ALL_REDUCE, 65536, 2.0 * PEERS / RANKS, 0, false},
-    {"two-shot", NUNACOLL_ALL_REDUCE, 524288, 2.0 * PEERS / RANKS, 0, false},
-    {"two-shot-multicast", NUNACOLL_ALL_REDUCE, 65536, 1.0 * PEERS / RANKS, 1.0 / RANKS, false},
+    {"one-shot-bulk", NUNACOLL_ALL_GATHER, 65536, PEERS, 0, false, 0},
+    {"one-shot-bulk", NUNACOLL_ALL_TO_ALL, 65536, PEERS, 0, false, 0},
+    {"two-shot-sentinel", NUNACOLL_ALL_REDUCE, 65536, 2.0 * PEERS / RANKS, 0, false, 0},
+    {"two-shot", NUNACOLL_ALL_REDUCE, 524288, 2.0 * PEERS / RANKS, 0, false, 0},
+    {"two-shot-multicast", NUNACOLL_ALL_REDUCE, 65536, 1.0 * PEERS / RANKS, 1.0 / RANKS, false, 0},
+    {"in-switch", NUNACOLL_ALL_REDUCE, 524288, 0, 1.0 / RANKS, false, 1.0 * PEERS / RANKS},
+    {"zero-copy", NUNACOLL_ALL_REDUCE, 65536, 1.0 * PEERS / RANKS, 0, false, 1.0 * PEERS / RANKS},
+    {"zero-copy", NUNACOLL_ALL_GATHER, 16384, PEERS, 0, false, 0},
 };
 
 static nunacoll_result_t call(struct rig_rank *rank, const struct job *job, char *send, char *recv)
@@ -49,6 +55,8 @@ static nunacoll_result_t call(struct rig_rank *rank, const struct job *job, char
     case NUNACOLL_REDUCE_SCATTER:
         return nunacoll_reduce_scatter(send, recv, count, type, NUNACOLL_SUM, rank->comm,
                                        rank->stream);
+    case NUNACOLL_BROADCAST:
+        return nunacoll_broadcast(send, recv, count, type, 0, rank->comm, rank->stream);
     case NUNACOLL_ALL_REDUCE_RMSNORM:
         norm.weight = send + job->bytes;
         norm.residual = norm.residual_out = send + 2 * job->bytes;
@@ -57,6 +65,27 @@ static nunacoll_result_t call(struct rig_rank *rank, const struct job *job, char
     default:
         return nunacoll_all_reduce(send, recv, count, type, NUNACOLL_SUM, rank->comm, rank->stream);
     }
+}
+
+static nunacoll_result_t call_on_window(struct rig_rank *rank, const struct job *job,
+                                        nunacoll_window_t window)
+{
+    size_t count = job->bytes / 2, to = job->bytes;
+    if (job->collective == NUNACOLL_ALL_GATHER)
+        return nunacoll_all_gather_window(window, 0, window, to, count, NUNACOLL_BFLOAT16,
+                                          rank->comm, rank->stream);
+    return nunacoll_all_reduce_window(window, 0, window, to, count, NUNACOLL_BFLOAT16, NUNACOLL_SUM,
+                                      rank->comm, rank->stream);
+}
+
+/* Destroying the communicator frees it. */
+static nunacoll_window_t make_window(struct rig_rank *rank, size_t bytes)
+{
+    void *memory;
+    nunacoll_window_t window;
+    RIG_OK(rank, nunacoll_mem_alloc(&memory, bytes, rank->comm));
+    RIG_OK(rank, nunacoll_window_register(rank->comm, memory, bytes, &window));
+    return window;
 }
 
 static void check_one_hop(struct rig_rank *rank, const struct vgpu_counters *launch)
@@ -72,15 +101,16 @@ static void check(struct rig_rank *rank, const struct vgpu_counters *const *laun
 {
     const struct job *job = rank->context;
     RIG_CHECK(rank, count == RANKS, "%zu launches", count);
-    double unicast = 0, multicast = 0;
+    double unicast = 0, multicast = 0, pulled = 0;
     for (size_t i = 0; i < count; i++) {
-        RIG_CHECK(rank, launches[i]->remote_loads == 0, "%s pulls", launches[i]->kernel);
+        pulled += (double)launches[i]->remote_loads * VECTOR_BYTES / RANKS;
         unicast += (double)(launches[i]->remote_bytes - PEERS * HEADER_BYTES) / RANKS;
         multicast += (double)launches[i]->multicast_bytes / RANKS;
         if (job->one_hop)
             check_one_hop(rank, launches[i]);
     }
-    double excess = (unicast + multicast) / ((job->unicast + job->multicast) * job->bytes) - 1;
+    double least = (job->unicast + job->multicast + job->pulled) * job->bytes;
+    double excess = (unicast + multicast + pulled) / least - 1;
     printf("%-36s %7zu B: %.2f%% over the least bytes, %u hops, %d round trips\n",
            launches[0]->kernel, job->bytes, 100 * excess, launches[0]->remote_hops,
            launches[0]->most_trips_before_remote_store);
@@ -88,6 +118,7 @@ static void check(struct rig_rank *rank, const struct vgpu_counters *const *laun
     RIG_CHECK(rank, excess >= 0 && excess <= 0.02, "%.0f unicast and %.0f multicast bytes", unicast,
               multicast);
     RIG_CHECK(rank, multicast == job->multicast * job->bytes, "%.0f multicast bytes", multicast);
+    RIG_CHECK(rank, pulled == job->pulled * job->bytes, "%.0f bytes loaded from peers", pulled);
 }
 
 static void count_one_call(struct rig_rank *rank)
@@ -96,12 +127,14 @@ static void count_one_call(struct rig_rank *rank)
     const struct vgpu_inspect *inspect = vgpu_inspect();
     size_t bytes = RANKS * job->bytes;
     char *send = rig_alloc(rank, bytes), *recv = rig_alloc(rank, bytes);
+    bool windowed = strcmp(job->algorithm, "zero-copy") == 0;
+    nunacoll_window_t window = windowed ? make_window(rank, job->bytes + bytes) : NULL;
     rig_fill(rank, send, 0x3c, bytes, rank->stream);
     rig_quiesce(rank);
     if (rank->rank == 0)
         inspect->start_counting(NULL, NULL);
     rig_barrier(rank);
-    RIG_OK(rank, call(rank, job, send, recv));
+    RIG_OK(rank, window ? call_on_window(rank, job, window) : call(rank, job, send, recv));
     rig_sync(rank);
     rig_barrier(rank);
     if (rank->rank == 0) {
@@ -122,7 +155,8 @@ static void run_jobs(const struct job *jobs, size_t count)
         if (job->multicast > 0 && !rig_platform()->multicast)
             continue;
         char settings[128];
-        snprintf(settings, sizeof settings, "PLACEMENT=on,ROUTING=on,ALGO=%s", job->algorithm);
+        snprintf(settings, sizeof settings, "PLACEMENT=on,ROUTING=on,ALGO=%s,FAST_MATH=%d",
+                 job->algorithm, strcmp(job->algorithm, "in-switch") == 0);
         rig_run(&(struct rig_options){.nranks = RANKS, .settings = settings, .context = job},
                 count_one_call);
     }
