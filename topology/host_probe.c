@@ -20,11 +20,6 @@ struct rally {
     double best_ns;
 };
 
-static double now_ns(void)
-{
-    return nuna_now() * 1e9;
-}
-
 static bool wait_for_ball(struct rally *rally, int wanted)
 {
     for (unsigned spins = 1;; spins++) {
@@ -32,7 +27,7 @@ static bool wait_for_ball(struct rally *rally, int wanted)
         if (ball == wanted || ball == RALLY_OVER)
             return ball == wanted;
         if (spins % SPINS_BEFORE_YIELD == 0) {
-            if (now_ns() > rally->deadline_ns)
+            if (nuna_now_ns() > rally->deadline_ns)
                 return false;
             sched_yield();
         }
@@ -44,14 +39,14 @@ static void *serve(void *argument)
     struct rally *rally = argument;
     int ball = 0;
     for (int batch = 0; batch < BATCHES; batch++) {
-        double start = now_ns();
+        double start = nuna_now_ns();
         for (int trip = 0; trip < TRIPS; trip++, ball += 2) {
             atomic_store_explicit(&rally->ball, ball + 1, memory_order_relaxed);
             if (!wait_for_ball(rally, ball + 2))
                 return NULL;
         }
         /* Anything else that runs only adds time, so the best batch is the truest. */
-        rally->best_ns = fmin(rally->best_ns, (now_ns() - start) / (2 * TRIPS));
+        rally->best_ns = fmin(rally->best_ns, (nuna_now_ns() - start) / (2 * TRIPS));
     }
     return NULL;
 }
@@ -80,7 +75,7 @@ static int start_on_cpu(pthread_t *thread, int cpu, void *(*play)(void *), struc
 
 nunacoll_result_t nuna_time_cpu_pair(int first_cpu, int second_cpu, float *ns)
 {
-    struct rally rally = {.deadline_ns = now_ns() + rally_limit_ns, .best_ns = INFINITY};
+    struct rally rally = {.deadline_ns = nuna_now_ns() + rally_limit_ns, .best_ns = INFINITY};
     pthread_t returner, server;
     int error = start_on_cpu(&returner, second_cpu, return_serves, &rally);
     if (!error) {

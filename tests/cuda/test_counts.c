@@ -31,6 +31,7 @@ static const struct job one_shots[] = {
     {"one-shot-ll", NUNACOLL_BROADCAST, 4096, 2.0 * PEERS / RANKS, 0, true, 0},
 };
 
+/* Flags and credits cost each role a fixed amount, which is over 2% of much smaller calls. */
 static const struct job others[] = {
     {"one-shot-bulk", NUNACOLL_ALL_GATHER, 65536, PEERS, 0, false, 0},
     {"one-shot-bulk", NUNACOLL_ALL_TO_ALL, 65536, PEERS, 0, false, 0},
@@ -39,7 +40,7 @@ static const struct job others[] = {
     {"two-shot-multicast", NUNACOLL_ALL_REDUCE, 65536, 1.0 * PEERS / RANKS, 1.0 / RANKS, false, 0},
     {"in-switch", NUNACOLL_ALL_REDUCE, 524288, 0, 1.0 / RANKS, false, 1.0 * PEERS / RANKS},
     {"zero-copy", NUNACOLL_ALL_REDUCE, 65536, 1.0 * PEERS / RANKS, 0, false, 1.0 * PEERS / RANKS},
-    {"zero-copy", NUNACOLL_ALL_GATHER, 16384, PEERS, 0, false, 0},
+    {"zero-copy", NUNACOLL_ALL_GATHER, 65536, PEERS, 0, false, 0},
 };
 
 static nunacoll_result_t call(struct rig_rank *rank, const struct job *job, char *send, char *recv)

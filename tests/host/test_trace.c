@@ -5,19 +5,20 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/exchange.h"
 #include "base/settings.h"
 #include "base/trace.h"
+#include "tests/support/command.h"
 #include "tests/support/harness.h"
 #include "tests/support/rig.h"
 
 enum { CALLS = 10, SLOW_RANK = 2, COUNT = 5000 };
 
-static char path[64], output[1 << 16];
+static char path[64];
+static const char *output;
 
 static int make_path(void **state)
 {
@@ -32,24 +33,10 @@ static int remove_path(void **state)
     return unlink(path);
 }
 
-/* Returns the exit status, and leaves both streams in `output`. */
-static int run_report(const char *file)
+/* Leaves both streams in `output`. */
+static void expect_report(int status, const char *file)
 {
-    FILE *log = tmpfile();
-    assert_non_null(log);
-    pid_t child = fork();
-    if (child == 0) {
-        dup2(fileno(log), STDOUT_FILENO);
-        dup2(fileno(log), STDERR_FILENO);
-        execl(NUNACOLL_TOOL, "nunacoll", "report", file, NULL);
-        _exit(127);
-    }
-    int status;
-    assert_int_equal(waitpid(child, &status, 0), child);
-    rewind(log);
-    output[fread(output, 1, sizeof output - 1, log)] = '\0';
-    fclose(log);
-    return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+    output = command_expect(status, "", "'" NUNACOLL_TOOL "' report %s", file);
 }
 
 static void expect_text(const char *text)
@@ -127,7 +114,7 @@ static void a_planted_slow_rank_is_named(void **state)
                    mode == RIG_THREADS ? "ALGO=auto" : "ALGO=two-shot,SLOT_BYTES=1K",
                    reduce_with_a_late_rank);
         assert_int_equal(check_slices(1), 4 * CALLS);
-        assert_int_equal(run_report(path), 0);
+        expect_report(0, path);
         expect_text("4 of 4 ranks traced");
         expect_text("Straggler: rank 2.");
         expect_text("all-reduce of 5000 fp32 (sum)");
@@ -139,7 +126,7 @@ static void the_ring_keeps_the_latest_records(void **state)
     (void)state;
     run_traced((struct rig_options){.nranks = 2}, "TRACE_RECORDS=7", reduce_with_a_late_rank);
     assert_int_equal(check_slices(CALLS - 6), 2 * 7);
-    assert_int_equal(run_report(path), 0);
+    expect_report(0, path);
     assert_int_equal(count_text("      3\n"), 2);
 }
 
@@ -158,7 +145,7 @@ static void later_communicators_add_to_the_file(void **state)
     (void)state;
     run_traced((struct rig_options){.nranks = 1, .without_comm = true}, "ALGO=auto",
                use_two_communicators_in_turn);
-    assert_int_equal(run_report(path), 0);
+    expect_report(0, path);
     assert_int_equal(count_text("Communicator"), 2);
 }
 
@@ -217,7 +204,7 @@ static void percentiles_and_imbalance_match_known_records(void **state)
 {
     (void)state;
     save_a_gpu_ring();
-    assert_int_equal(run_report(path), 0);
+    expect_report(0, path);
     expect_text("No straggler.");
     expect_text(
         "Imbalance on rank 0: the slowest role takes 2.50x the mean at P50 and 2.50x at P99. It "
@@ -235,7 +222,7 @@ static void a_failed_save_leaves_the_file_whole(void **state)
     nuna_log_set_level(NUNA_LOG_OFF);
     save_a_gpu_ring();
     setrlimit(RLIMIT_FSIZE, &usual);
-    assert_int_equal(run_report(path), 0);
+    expect_report(0, path);
     assert_int_equal(count_text("Communicator"), 1);
 }
 
@@ -248,19 +235,19 @@ static void a_failed_save_leaves_the_file_whole(void **state)
     "\"algorithm\":\"\",\"role\":" #role ",\"cpu\":0,\"sending_ns\":0,\"waiting_ns\":1000,"        \
     "\"reducing_ns\":0,\"waited_for\":" #peer "}}"
 
-static int report_text(const char *text)
+static void report_text(int status, const char *text)
 {
     FILE *file = fopen(path, "we");
     assert_non_null(file);
     fputs(text, file);
     fclose(file);
-    return run_report(path);
+    expect_report(status, path);
 }
 
 static void a_rank_that_died_can_be_the_straggler(void **state)
 {
     (void)state;
-    assert_int_equal(report_text(TRACE_OF(RANK_OF(0) "," SLICE_OF(0, 1))), 0);
+    report_text(0, TRACE_OF(RANK_OF(0) "," SLICE_OF(0, 1)));
     expect_text("Straggler: rank 1.");
     expect_text("left no records");
     expect_text("?[2J");
@@ -282,15 +269,15 @@ static void bad_files_are_refused_with_the_cause(void **state)
         {TRACE_OF(RANK_OF(0) "," SLICE_OF(64, 1)), "no role 64"},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
-        assert_int_equal(report_text(cases[i][0]), 1);
+        report_text(1, cases[i][0]);
         expect_text(cases[i][1]);
     }
     assert_int_equal(truncate(path, 600 << 20), 0);
-    assert_int_equal(run_report(path), 1);
+    expect_report(1, path);
     expect_text("over 512 MiB");
-    assert_int_equal(run_report("/"), 1);
+    expect_report(1, "/");
     expect_text("directory");
-    assert_int_equal(run_report(NULL), 2);
+    expect_report(2, "");
 }
 
 #define WITH_PATH(test) cmocka_unit_test_setup_teardown(test, make_path, remove_path)

@@ -2,6 +2,7 @@
 #ifndef NUNA_KERNELS_CPU_ALGORITHMS_H
 #define NUNA_KERNELS_CPU_ALGORITHMS_H
 
+#include "base/numbers.h"
 #include "kernels/cpu/kernels.h"
 
 /* `bytes` is the call's count times its element size. */
@@ -13,11 +14,6 @@ nuna_cpu_algorithm nuna_cpu_one_shot, nuna_cpu_two_shot, nuna_cpu_zero_copy;
 /* One-shot over lines, for a short call whose data fits in its header. */
 nuna_cpu_algorithm nuna_cpu_one_line;
 
-static inline size_t nuna_cpu_smaller(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
-
 struct nuna_cpu_range {
     size_t at, bytes;
 };
@@ -27,8 +23,8 @@ static inline struct nuna_cpu_range nuna_cpu_piece(struct nuna_cpu_range whole, 
                                                    int nranks)
 {
     size_t share = nuna_slice_bytes(whole.bytes, NUNA_CPU_LINE_BYTES, nranks);
-    size_t start = nuna_cpu_smaller(rank * share, whole.bytes);
-    return (struct nuna_cpu_range){whole.at + start, nuna_cpu_smaller(share, whole.bytes - start)};
+    size_t start = nuna_smaller(rank * share, whole.bytes);
+    return (struct nuna_cpu_range){whole.at + start, nuna_smaller(share, whole.bytes - start)};
 }
 
 /* How to copy to a call's output, which may be too large to be worth keeping in the cache. */

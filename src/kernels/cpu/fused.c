@@ -1,5 +1,6 @@
 /* What a fused call does with the data that one-shot or two-shot has brought. A row is normalised
  * from residual_out once all of it is there, so how it was cut up makes no difference. */
+#include "base/numbers.h"
 #include "kernels/cpu/algorithms.h"
 
 enum {
@@ -12,7 +13,7 @@ void nuna_cpu_fuse(const struct nuna_cpu_channel *channel, const struct nuna_cal
     size_t row_bytes = call->hidden * nuna_type_bytes(call->type);
     size_t row = (range.at + row_bytes - 1) / row_bytes;
     for (size_t done = 0; done < range.bytes; done += BLOCK_BYTES) {
-        size_t at = range.at + done, bytes = nuna_cpu_smaller(BLOCK_BYTES, range.bytes - done);
+        size_t at = range.at + done, bytes = nuna_smaller(BLOCK_BYTES, range.bytes - done);
         const char *block[NUNACOLL_MAX_RANKS];
         for (int i = 0; i < count; i++)
             block[i] = inputs[i] + done;

@@ -1,5 +1,6 @@
 /* Each rank sends each peer all that the peer needs of its input, a chunk at a step. Serves every
  * collective, over any layout. */
+#include "base/numbers.h"
 #include "kernels/cpu/algorithms.h"
 #include "kernels/cpu/float_mode.h"
 
@@ -89,7 +90,7 @@ INLINE void send_bulk(const struct nuna_cpu_channel *channel, enum nuna_cpu_layo
 
 INLINE size_t bytes_in_header(const struct nuna_cpu_channel *channel, size_t bytes)
 {
-    return channel->brief == NUNA_BRIEF_LONG ? 0 : nuna_cpu_smaller(bytes, NUNA_CPU_LINE_PAYLOAD);
+    return channel->brief == NUNA_BRIEF_LONG ? 0 : nuna_smaller(bytes, NUNA_CPU_LINE_PAYLOAD);
 }
 
 INLINE void send_lines(const struct nuna_cpu_channel *channel, const struct nuna_call *call,
@@ -168,7 +169,7 @@ bool nuna_cpu_one_shot(struct nuna_cpu_channel *channel, const struct nuna_plan 
                        const struct nuna_call *call, size_t bytes)
 {
     for (struct nuna_cpu_range chunk = {0, 0}; chunk.at < bytes; chunk.at += chunk.bytes) {
-        chunk.bytes = nuna_cpu_smaller(channel->capacity[plan->layout], bytes - chunk.at);
+        chunk.bytes = nuna_smaller(channel->capacity[plan->layout], bytes - chunk.at);
         if (!run_step(channel, plan->layout, call, bytes, chunk))
             return false;
     }

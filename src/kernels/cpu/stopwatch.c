@@ -2,14 +2,8 @@
 
 #include <sched.h>
 #include <string.h>
-#include <time.h>
 
-static uint64_t now_ns(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
+#include "base/clock.h"
 
 void nuna_cpu_stopwatch_start(struct nuna_cpu_stopwatch *stopwatch, uint64_t call,
                               const struct nuna_signature *signature, enum nuna_algorithm algorithm)
@@ -22,13 +16,13 @@ void nuna_cpu_stopwatch_start(struct nuna_cpu_stopwatch *stopwatch, uint64_t cal
                                                     .algorithm = algorithm,
                                                     .unit = (uint16_t)sched_getcpu(),
                                                     .peer = -1};
-    stopwatch->record->start_ns = stopwatch->last_lap_ns = now_ns();
+    stopwatch->record->start_ns = stopwatch->last_lap_ns = nuna_now_ns();
 }
 
 void nuna_cpu_stopwatch_lap(struct nuna_cpu_stopwatch *stopwatch, enum nuna_phase phase, int peer)
 {
     struct nuna_trace_record *record = stopwatch->record;
-    uint64_t lap_ns = now_ns() - stopwatch->last_lap_ns;
+    uint64_t lap_ns = nuna_now_ns() - stopwatch->last_lap_ns;
     stopwatch->last_lap_ns += lap_ns;
     record->phase_ns[phase] += lap_ns;
     if (peer < 0)

@@ -1,5 +1,6 @@
 /* All-reduce, fused or not, in two steps for each chunk: every rank reduces one piece of it, and
  * then shares the result. */
+#include "base/numbers.h"
 #include "kernels/cpu/algorithms.h"
 
 static struct nuna_cpu_range piece_of(const struct nuna_cpu_channel *channel,
@@ -59,12 +60,11 @@ bool nuna_cpu_two_shot(struct nuna_cpu_channel *channel, const struct nuna_plan 
                        const struct nuna_call *call, size_t bytes)
 {
     enum nuna_cpu_layout results = plan->multicast ? NUNA_CPU_BOARD : NUNA_CPU_BULK;
-    size_t capacity =
-        nuna_cpu_smaller(channel->capacity[NUNA_CPU_BULK], channel->capacity[results]) *
-        (channel->peer_count + 1);
+    size_t capacity = nuna_smaller(channel->capacity[NUNA_CPU_BULK], channel->capacity[results]) *
+                      (channel->peer_count + 1);
     const char *inputs[NUNACOLL_MAX_RANKS];
     for (struct nuna_cpu_range chunk = {0, 0}; chunk.at < bytes; chunk.at += chunk.bytes) {
-        chunk.bytes = nuna_cpu_smaller(capacity, bytes - chunk.at);
+        chunk.bytes = nuna_smaller(capacity, bytes - chunk.at);
         scatter(channel, call, chunk);
         if (!nuna_cpu_collect(channel, NUNA_CPU_BULK, inputs))
             return false;
