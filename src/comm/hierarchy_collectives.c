@@ -4,6 +4,7 @@
  * member is the carrier for the i-th rank of each block: it alone trades that rank's part with it
  * through the bridge, and one collective of the domain serves the whole block. So each part enters
  * or leaves a domain once, and all members share the work. */
+#include "base/numbers.h"
 #include "comm/hierarchy.h"
 
 enum {
@@ -25,11 +26,6 @@ struct run {
     char *inbox, *outbox, *packed;
 };
 
-static size_t least(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
-
 static int block_count(const struct run *run)
 {
     return (run->nranks + run->size - 1) / run->size;
@@ -37,7 +33,7 @@ static int block_count(const struct run *run)
 
 static int block_start(const struct run *run, int size, int block)
 {
-    return (int)least((size_t)block * size, run->nranks - size);
+    return (int)nuna_smaller((size_t)block * size, run->nranks - size);
 }
 
 static int carrier(const struct run *run, int domain, int rank)
@@ -161,7 +157,7 @@ static nunacoll_result_t all_to_all(const struct run *run, const char *send, cha
     if (part <= run->chunk && send != recv)
         return swap_parts(run, send, part, recv, part);
     for (size_t done = 0; done < part; done += run->chunk) {
-        size_t bytes = least(run->chunk, part - done);
+        size_t bytes = nuna_smaller(run->chunk, part - done);
         NUNA_TRY(swap_parts(run, send + done, part, run->inbox, bytes));
         NUNA_TRY(copy_rows(run, recv + done, part, run->inbox, bytes, bytes, run->nranks));
     }
@@ -224,7 +220,7 @@ static nunacoll_result_t reduce_scatter(const struct run *run, const char *send,
                                         size_t part)
 {
     for (size_t done = 0; done < part; done += run->chunk) {
-        size_t bytes = least(run->chunk, part - done);
+        size_t bytes = nuna_smaller(run->chunk, part - done);
         if (domains_reduce_first(run)) {
             NUNA_TRY(reduce_scatter_by_domain(run, send + done, part, recv + done, bytes));
         } else {
@@ -261,14 +257,14 @@ static nunacoll_result_t all_reduce(const struct run *run, const char *send, cha
     bool by_domain = domains_reduce_first(run);
     int inputs = by_domain ? run->domains->count : run->nranks;
     size_t done = 0, part = total / run->nranks / VECTOR_BYTES * VECTOR_BYTES;
-    if (part > 0 && total > least(run->chunk, ONE_HOP_BYTES / inputs)) {
+    if (part > 0 && total > nuna_smaller(run->chunk, ONE_HOP_BYTES / inputs)) {
         char *own = recv + run->rank * part;
         NUNA_TRY(reduce_scatter(run, send, own, part));
         NUNA_TRY(all_gather(run, own, recv, part));
         done = part * run->nranks;
     }
     for (; done < total; done += run->chunk) {
-        size_t bytes = least(run->chunk, total - done);
+        size_t bytes = nuna_smaller(run->chunk, total - done);
         NUNA_TRY(by_domain ? gather_partials(run, send + done, bytes)
                            : all_gather(run, send + done, run->inbox, bytes));
         NUNA_TRY(combine_inbox(run, recv + done, inputs, bytes));
@@ -283,11 +279,11 @@ static nunacoll_result_t all_reduce_rmsnorm(const struct run *run)
     const struct nuna_call *call = run->call;
     size_t row_bytes = call->hidden * run->element, rows = call->count / call->hidden;
     size_t recv_row_bytes = call->norm.quant == NUNACOLL_QUANT_NONE ? row_bytes : call->hidden;
-    size_t step = least(NUNA_ROWS_BYTES, run->chunk * run->nranks + row_bytes) / row_bytes;
+    size_t step = nuna_smaller(NUNA_ROWS_BYTES, run->chunk * run->nranks + row_bytes) / row_bytes;
     char *totals = run->bridge->staging + NUNA_TOTALS_AT;
     const char *share = run->index == 0 ? totals : run->bridge->staging + NUNA_NEGATIVE_ZEROS_AT;
     for (size_t row = 0; row < rows; row += step) {
-        size_t count = least(step, rows - row);
+        size_t count = nuna_smaller(step, rows - row);
         nunacoll_rmsnorm_t norm = call->norm;
         norm.residual = (const char *)norm.residual + row * row_bytes;
         norm.residual_out = (char *)norm.residual_out + row * row_bytes;
@@ -308,7 +304,7 @@ nunacoll_result_t nuna_hierarchy_run(struct nuna_hierarchy *hierarchy, const str
     char *staging = hierarchy->bridge.staging;
     size_t chunk = NUNA_AREA_BYTES / comm->nranks;
     if (comm->settings.slot_bytes)
-        chunk = least(chunk, comm->settings.slot_bytes);
+        chunk = nuna_smaller(chunk, comm->settings.slot_bytes);
     struct run run = {
         .hierarchy = hierarchy,
         .domains = &hierarchy->domains,

@@ -6,6 +6,7 @@
 #include "backend/cuda/nccl_adapter.h"
 #include "backend/cuda/nccl_api.h"
 #include "base/log.h"
+#include "base/numbers.h"
 
 enum { ALLOCATION_UNIT = 2 << 20, WINDOW_SYMMETRIC = 1, FIRST_WITH_UNEQUAL_SIZES = 23003 };
 
@@ -46,8 +47,7 @@ static nunacoll_result_t agree_on_health(const struct mapper *mapper)
 static nunacoll_result_t allocate(void *context, size_t bytes, struct nuna_memory *memory)
 {
     const struct mapper *mapper = context;
-    *memory = (struct nuna_memory){.bytes = (bytes + ALLOCATION_UNIT - 1) / ALLOCATION_UNIT *
-                                            ALLOCATION_UNIT};
+    *memory = (struct nuna_memory){.bytes = nuna_round_up(bytes, ALLOCATION_UNIT)};
     return NUNA_NCCL(mapper->nccl, MemAlloc, (void **)&memory->address, memory->bytes);
 }
 

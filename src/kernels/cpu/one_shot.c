@@ -1,16 +1,12 @@
 /* Each rank sends each peer all that the peer needs of its input, a chunk at a step. Serves every
  * collective, over any layout. */
+#include "base/collective.h"
 #include "base/numbers.h"
 #include "kernels/cpu/algorithms.h"
 #include "kernels/cpu/float_mode.h"
 
 /* So that nuna_cpu_one_line sheds all that its few bytes do not need. */
 #define INLINE static inline __attribute__((always_inline))
-
-INLINE bool has_parts(const struct nuna_call *call)
-{
-    return call->collective == NUNACOLL_REDUCE_SCATTER || call->collective == NUNACOLL_ALL_TO_ALL;
-}
 
 INLINE bool sends(const struct nuna_call *call, int rank)
 {
@@ -20,7 +16,7 @@ INLINE bool sends(const struct nuna_call *call, int rank)
 /* What `rank` needs of this rank's input. */
 INLINE const char *source(const struct nuna_call *call, size_t bytes, int rank)
 {
-    return (const char *)call->send + (has_parts(call) ? rank * bytes : 0);
+    return (const char *)call->send + (nuna_scatters(call->collective) ? rank * bytes : 0);
 }
 
 INLINE bool only_moves(const struct nuna_call *call)
