@@ -92,10 +92,10 @@ static void set_up(struct replay *replay, const struct nuna_model *model, int ba
             session->nranks, calls[i].count, 0};
         replay->repeats[i] = (int)calls[i].repeats;
     }
-    replay->column_count = 1 + session->peer_count;
     replay->columns[0] = bench_session_entrant(session, "nunacoll", BENCH_NUNACOLL);
     for (int i = 0; i < session->peer_count; i++)
         replay->columns[1 + i] = session->peers[i];
+    replay->column_count = 1 + session->peer_count;
     replay->steps = session->platform.emulated ? 1 : DEFAULT_STEPS;
     if (options->iterations)
         replay->steps = options->iterations < MOST_STEPS ? options->iterations : MOST_STEPS;

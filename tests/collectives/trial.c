@@ -195,9 +195,10 @@ static void render(const struct image *image, size_t from, size_t bytes, unsigne
     memset(out, POISON, bytes);
     for (const struct run *run = image->runs; run < image->runs + image->count; run++) {
         size_t end = least(run->offset + run->bytes, from + bytes);
-        for (size_t at = run->offset > from ? run->offset : from; at < end && run->table_bytes;) {
-            size_t phase = (at - run->offset) % run->table_bytes;
-            size_t length = least(run->table_bytes - phase, end - at);
+        size_t period = run->table_bytes;
+        for (size_t at = run->offset > from ? run->offset : from; at < end && period > 0;) {
+            size_t phase = (at - run->offset) % period;
+            size_t length = least(period - phase, end - at);
             memcpy(out + at - from, run->table + phase, length);
             at += length;
         }

@@ -110,7 +110,7 @@ static void draw_setup(uint64_t *random, const struct focus *focus)
 
 static void open_ranks(void)
 {
-    int devices[MOST_RANKS];
+    int devices[MOST_RANKS] = {0};
     for (int i = 0; i < session.nranks; i++)
         devices[i] = i / session.ranks_per_gpu;
     nunacoll_config_t config = NUNACOLL_CONFIG_INIT;
