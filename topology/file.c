@@ -89,6 +89,18 @@ int nuna_replace_file(const char *path, const char *text, mode_t mode)
     return error;
 }
 
+/* Whether another user could rename this directory's entries, and put their own in place. */
+static bool others_can_swap_entries(const char *path)
+{
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return false;
+    bool shared =
+        (status.st_mode & S_IWOTH) || ((status.st_mode & S_IWGRP) && status.st_gid != getegid());
+    return (status.st_uid != geteuid() && status.st_uid != 0) ||
+           (shared && !(status.st_mode & S_ISVTX));
+}
+
 const char *nuna_cache_directory(char path[PATH_MAX])
 {
     const char *base = secure_getenv("XDG_CACHE_HOME");
@@ -106,7 +118,10 @@ const char *nuna_cache_directory(char path[PATH_MAX])
     char *last_slash = strrchr(path, '/');
     *last_slash = 0;
     mkdir(path, 0700);
+    bool exposed = others_can_swap_entries(path);
     *last_slash = '/';
+    if (exposed)
+        return "lies in a directory where other users can replace it";
     mkdir(path, 0700);
     struct stat status;
     if (lstat(path, &status) != 0)

@@ -120,8 +120,19 @@ static void a_directory_that_others_can_write_is_not_used(void **state)
     assert_int_not_equal(access(ENTRY, F_OK), 0);
 }
 
+static void a_directory_that_others_can_replace_is_not_used(void **state)
+{
+    (void)state;
+    store(1);
+    assert_int_equal(chmod(".", 0777), 0);
+    assert_false(hits(make_gpu()));
+    assert_int_equal(chmod(".", 0777 | S_ISVTX), 0);
+    assert_true(hits(make_gpu()));
+}
+
 NUNA_TEST_MAIN("cache", in_temporary(an_entry_comes_back_and_is_private),
                in_temporary(a_stale_entry_misses),
                in_temporary(a_damaged_entry_misses_and_is_replaced),
                in_temporary(a_doubtful_result_is_not_kept),
+               in_temporary(a_directory_that_others_can_replace_is_not_used),
                in_temporary(a_directory_that_others_can_write_is_not_used))
