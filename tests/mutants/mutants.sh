@@ -128,7 +128,7 @@ case_flag_tears_from_its_data() {
     lean ll
     edit ptx.cuh "st.relaxed.sys.global.b128 [%0], whole;" \
         "st.relaxed.sys.global.v2.b64 [%0], {%1, %2};"
-    caught "$wrong|ranks disagree"
+    caught "$wrong|ranks disagree|$hang" # a torn header fails one rank, and the others wait
 }
 
 case_no_sentinel_reset() {
