@@ -270,6 +270,8 @@ case_several_machines() {
     counted 12 12
     NUNACOLL_INVARIANT=1 client mixed_group processes 3 nonblocking
     counted 9 36
+    NUNACOLL_INVARIANT=1 client uneven_groups processes 3 rank
+    counted 5 4
 }
 
 # ---- The doctor ----

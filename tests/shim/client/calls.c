@@ -227,3 +227,33 @@ void scenario_graph(struct rank *self)
     }
     leave(self); /* with its graphs alive */
 }
+
+/* All ranks but the last make a taken and a forwarded call in one group. Only rank 0 adds the call
+ * of all ranks to that group. */
+void scenario_uneven_groups(struct rank *self)
+{
+    join(self);
+    ncclComm_t child;
+    OK(ncclCommSplit(self->comm, self->rank == self->nranks - 1, self->rank, &child, NULL));
+    struct rank part = rank_of(child);
+    struct job taken = job_new(&part, ALL_REDUCE, SMALL);
+    struct job forwarded = job_new(&part, ALL_GATHER, LARGE);
+    struct job everyone = job_new(self, ALL_REDUCE, SMALL);
+
+    OK(ncclGroupStart());
+    OK(job_issue(&taken, part.stream));
+    OK(job_issue(&forwarded, part.stream));
+    if (self->rank == 0)
+        OK(job_issue(&everyone, self->stream));
+    OK(ncclGroupEnd());
+    if (self->rank != 0)
+        OK(job_issue(&everyone, self->stream));
+
+    OK(cudaStreamSynchronize(part.stream));
+    OK(cudaStreamSynchronize(self->stream));
+    job_check(&taken);
+    job_check(&forwarded);
+    job_check(&everyone);
+    leave(&part);
+    leave(self);
+}

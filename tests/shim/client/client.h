@@ -77,6 +77,7 @@ void scenario_configured(struct rank *self);
 void scenario_rough(struct rank *self);
 void scenario_oddities(struct rank *self);
 void scenario_mixed_group(struct rank *self);
+void scenario_uneven_groups(struct rank *self);
 void scenario_streams(struct rank *self);
 void scenario_group_streams(struct rank *self);
 void scenario_graph(struct rank *self);

@@ -17,12 +17,14 @@ static const struct scenario {
     const char *name;
     void (*run)(struct rank *);
 } scenarios[] = {
-    SCENARIO(basic),       SCENARIO(rough),         SCENARIO(oddities),       SCENARIO(mixed_group),
-    SCENARIO(streams),     SCENARIO(group_streams), SCENARIO(graph),          SCENARIO(split),
-    SCENARIO(shrink),      SCENARIO(abort),         SCENARIO(revoke),         SCENARIO(abort_init),
-    SCENARIO(abort_split), SCENARIO(peer_dies),     SCENARIO(network_error),  SCENARIO(fork),
-    SCENARIO(one_thread),  SCENARIO(two_comms),     SCENARIO(again),          SCENARIO(abort_group),
-    SCENARIO(configured),  SCENARIO(finalize),      SCENARIO(abort_finalize),
+    SCENARIO(basic),       SCENARIO(rough),          SCENARIO(oddities),
+    SCENARIO(mixed_group), SCENARIO(streams),        SCENARIO(group_streams),
+    SCENARIO(graph),       SCENARIO(split),          SCENARIO(shrink),
+    SCENARIO(abort),       SCENARIO(revoke),         SCENARIO(abort_init),
+    SCENARIO(abort_split), SCENARIO(peer_dies),      SCENARIO(network_error),
+    SCENARIO(fork),        SCENARIO(one_thread),     SCENARIO(two_comms),
+    SCENARIO(again),       SCENARIO(abort_group),    SCENARIO(configured),
+    SCENARIO(finalize),    SCENARIO(abort_finalize), SCENARIO(uneven_groups),
 };
 
 static const struct scenario *chosen;
