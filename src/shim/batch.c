@@ -95,13 +95,14 @@ static int compare_calls(const void *left_call, const void *right_call)
 {
     const struct nuna_queued_call *left = left_call, *right = right_call;
     COMPARE(!left->taken, !right->taken);
+    COMPARE(left->comm->state.spans_machines, right->comm->state.spans_machines);
     COMPARE(left->turn, right->turn);
     COMPARE(left->comm->state.key, right->comm->state.key);
     COMPARE(left->position, right->position);
     return 0;
 }
 
-/* Returns how many calls are taken; those come first. */
+/* Returns how many calls are taken; those come first, and of them the ones within a machine. */
 static size_t arrange(struct nuna_queued_call *calls, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
@@ -158,17 +159,16 @@ ncclResult_t nuna_batch_run_group(struct nuna_queued_call *calls, size_t count)
         return end_nccl_group(calls, 1);
     size_t taken = arrange(calls, count);
     /* Collectives go before sends and receives, as in NCCL. But between machines ours use NCCL
-     * themselves, and cannot while its group is open. */
-    bool nccl_first = false;
-    for (size_t i = 0; i < taken; i++)
-        nccl_first |= calls[i].comm->state.spans_machines;
+     * themselves, and cannot while its group is open. A call's place depends on its own
+     * communicator alone, since peers' groups may hold other ones. */
+    size_t local = 0;
+    while (local < taken && !calls[local].comm->state.spans_machines)
+        local++;
 
     ncclResult_t result = join_streams(calls, count, true);
-    if (nccl_first)
-        nuna_keep_worst(&result, end_nccl_group(calls + taken, count - taken));
-    nuna_keep_worst(&result, launch_all(calls, taken));
-    if (!nccl_first)
-        nuna_keep_worst(&result, end_nccl_group(calls + taken, count - taken));
+    nuna_keep_worst(&result, launch_all(calls, local));
+    nuna_keep_worst(&result, end_nccl_group(calls + taken, count - taken));
+    nuna_keep_worst(&result, launch_all(calls + local, taken - local));
     nuna_keep_worst(&result, join_streams(calls, count, false));
     return nuna_shim.settings.verify ? nuna_verify(calls, taken, result) : result;
 }
