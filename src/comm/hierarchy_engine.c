@@ -24,6 +24,7 @@ struct nuna_engine {
     int holders;
     atomic_bool stopped;
     bool abandoned; /* the engine may still read what it was asked to send */
+    struct nuna_engine *next_abandoned;
 
     const struct nuna_cpu_arithmetic *arithmetic;
     char *staging;
@@ -150,8 +151,12 @@ void nuna_engine_release(struct nuna_engine *engine)
     if (--engine->holders > 0)
         return;
     engine->given.release(engine->given.context);
-    if (engine->abandoned)
+    if (engine->abandoned) {
+        /* MPI cannot take back a send, so these buffers must last as long as the process. */
+        static _Atomic(struct nuna_engine *) kept;
+        engine->next_abandoned = atomic_exchange(&kept, engine);
         return;
+    }
     free(engine->staging);
     free(engine);
 }
